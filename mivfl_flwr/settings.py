@@ -1,0 +1,123 @@
+"""Every choice that shapes a model, with its default written once."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.records import problems
+
+Task = Literal["binary", "multiclass", "regression"]
+Method = Literal["fast", "paper"]
+HeadKind = Literal["interaction", "additive"]
+Suppression = Literal["sketches", "adversarial", "none"]
+
+DEFAULT_K = 8
+DEFAULT_ID = "id"
+DEFAULT_TIMEOUT = 3600.0  # seconds for a reply
+DEFAULT_WAIT = 600.0  # seconds for a party's node to appear, or to come back
+
+
+class Choices(BaseModel):
+    """Frozen values that a user chose. Every bad one is reported at once."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise MIVFLError(f"Bad {type(self).__name__.lower()}. {problems(error)}.") from None
+
+
+class Settings(Choices):
+    """How to train. In flags and run configs, hyphens take the place of underscores.
+
+    >>> Settings(k=4).k
+    4
+    """
+
+    k: int | None = Field(
+        None,
+        ge=1,
+        description=f"Columns in each explanation. Default: {DEFAULT_K}, or half of all if fewer.",
+    )
+    seed: int = Field(0, description="Seed of the split and of all training.")
+    method: Method = Field(
+        "fast", description="`fast` takes about 30 round trips, `paper` about 1,200."
+    )
+    task: Task | None = Field(None, description="Kind of target. Default: read from the labels.")
+    positive: str | None = Field(
+        None,
+        description="The class that effects point toward. Default: the larger number, "
+        "a word for yes, or else the rarer class.",
+    )
+    test_share: float = Field(0.2, gt=0, lt=1, description="Share of rows held out for testing.")
+    validation_share: float = Field(
+        0.15, gt=0, lt=1, description="Share of rows that decide when to stop."
+    )
+    head: HeadKind | None = Field(
+        None,
+        description="How the server joins the parties' outputs. The additive head needs no "
+        "embeddings, but cannot learn an interaction between parties. "
+        "Default: interaction, or additive for the paper method.",
+    )
+    suppression: Suppression = Field(
+        "sketches", description="How to find columns that are held more than once."
+    )
+    rounds: int = Field(20, ge=1, description="Most round trips for the all-features predictor.")
+    masked_rounds: int = Field(
+        6, ge=1, description="Round trips for the selected and unselected predictors."
+    )
+
+    steps: int = Field(
+        400, ge=1, description="Paper method: most mini-batches in pre-training and in the game."
+    )
+    adversary_weight: float = Field(
+        1.0, ge=0, description="Paper method: λ, the weight of the irrelevant predictor's loss."
+    )
+    sampler: Literal["threshold", "maximum"] = Field(
+        "threshold", description="Paper method: how masks are relaxed. Published: maximum."
+    )
+    contributions: Literal["mean", "per-row"] = Field(
+        "mean", description="Paper method: each party's share in training. Published: per-row."
+    )
+    hinge: bool = Field(
+        False, description="Paper method: clip the adversarial term at zero. Published: on."
+    )
+    warm_start: bool = Field(
+        True,
+        description="Paper method: start the game's predictors from the pre-trained one. "
+        "Published: off.",
+    )
+    same_row: bool = Field(
+        True,
+        description="Adversarial suppression: make representations of one row agree. "
+        "Published: off.",
+    )
+
+    def model_post_init(self, context: Any) -> None:
+        if self.test_share + self.validation_share >= 1:
+            raise MIVFLError("The test and validation shares leave no rows to train on.")
+
+
+def check_party_names(names: Iterable[str | int]) -> list[str]:
+    """Return the names, once sure that each is distinct and safe as a folder name."""
+    if isinstance(names, str):
+        raise MIVFLError("Give the parties as a list of names, not as one string.")
+    checked = list(map(str, names))
+    if not checked:
+        raise MIVFLError("Name at least one party.")
+    for name in checked:
+        if not re.fullmatch(r"\w([\w .&-]{0,62}\w)?", name):
+            raise MIVFLError(
+                f"{name!r} cannot name a party. Use up to 64 letters and digits, "
+                "with spaces or . _ & - between them."
+            )
+        if [other.casefold() for other in checked].count(name.casefold()) > 1:
+            raise MIVFLError(f"Party {name!r} is named twice. Give each party its own name.")
+    return checked

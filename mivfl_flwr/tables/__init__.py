@@ -1,0 +1,5 @@
+"""Read and write the tables that people hand us. Every cell is text until a reader decides.
+
+Errors name lines and columns, never cells or IDs, because a party's errors reach the
+server. Nothing is imported here, so that a step which needs only `cells` is spared pandas.
+"""

@@ -1,0 +1,85 @@
+"""What text cells mean once they are written plainly: numbers, categories, missing values."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Cells = NDArray[np.object_]
+
+MISSING = frozenset(
+    {"", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "(null)", "\\n"}
+    | {"(blank)", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!"}
+)
+# These can name a category, so they mean "missing" only among numbers or dates.
+NO_AMOUNT = frozenset({"-", "--", "\u2013", "\u2014", ".", "none", "nil", "missing", "unknown"})
+HUGE = 1e100  # beyond this a number stands for infinity, and its square would overflow
+
+_WHOLE = re.compile(r"([+-]?\d+)[.,](?:0{1,2}|0{4,})")  # 1.000 may be a thousand
+
+
+def tidy(text: str) -> str:
+    """Remove stray spaces and invisible marks, and spell accents one way."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", re.sub("[\u200b\u200e\u200f\ufeff]", "", text))
+    return " ".join(text.split())
+
+
+def fold(text: str) -> str:
+    """Return the form in which two spellings of a name are the same."""
+    return tidy(text).casefold()
+
+
+def whole(text: str) -> str:
+    """Write 7.0 as 7, as a program that took it for a number has not."""
+    return found[1] if text[-1:] == "0" and (found := _WHOLE.fullmatch(text)) else text
+
+
+def mapped(function: Callable[[str], Any], cells: Cells, dtype: Any = object) -> NDArray[Any]:
+    """Apply a function to each cell, once for each distinct one."""
+    results = {cell: function(cell) for cell in set(cells)}
+    return np.fromiter((results[cell] for cell in cells), dtype, len(cells))
+
+
+def as_numbers(cells: Cells) -> NDArray[np.float64]:
+    """Parse cells as numbers, with NaN for anything else.
+
+    >>> as_numbers(np.array(["1.5", " 2e3", "", "abc", "1_2"], object)).tolist()
+    [1.5, 2000.0, nan, nan, nan]
+    """
+    numbers = _parse(cells)
+    return np.where(abs(numbers) > HUGE, np.copysign(np.inf, numbers), numbers)
+
+
+def as_categories(cells: Cells) -> Cells:
+    """Fold case and stray spaces, and turn every spelling of a missing value into "".
+
+    >>> as_categories(np.array([" Yes", "YES", "N/A", "2.0"], object)).tolist()
+    ['yes', 'yes', '', '2']
+    """
+    return mapped(lambda cell: "" if (name := fold(cell)) in MISSING else whole(name), cells)
+
+
+def is_stray(cells: Cells, numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Mark the cells that are neither numbers nor missing, given `as_numbers(cells)`."""
+    stray = np.isnan(numbers)
+    stray[stray] = as_categories(cells[stray]) != ""
+    return stray
+
+
+def _parse(cells: Cells) -> NDArray[np.float64]:
+    if "_" not in "".join(cells):  # Python would read the code 1_2 as twelve
+        with suppress(ValueError):
+            return cells.astype(np.float64)
+    return mapped(_number, cells, np.float64)
+
+
+def _number(cell: str) -> float:
+    try:
+        return np.nan if "_" in cell else float(cell)
+    except ValueError:
+        return np.nan

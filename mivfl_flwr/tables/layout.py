@@ -1,0 +1,163 @@
+"""Find a table among the rows of a file: its title rows, its header and its data."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, chain, islice
+
+import pandas as pd
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.reading import Reading, option
+from mivfl_flwr.tables import limits
+from mivfl_flwr.tables.cells import MISSING, NO_AMOUNT, fold, tidy
+from mivfl_flwr.tables.ids import shape
+from mivfl_flwr.tables.spellings import number_meanings
+
+Row = list[str]
+SAMPLE = 100  # rows from which a file's layout is judged
+TOTALS = frozenset({"total", "totals", "grand total", "sum"})
+
+
+@dataclass
+class Sheet:
+    """The rows of a file that are not blank, each with its line number."""
+
+    rows: Iterator[tuple[int, Row]]
+    format: list[str]  # in words, for the run's report
+    separator: str | None = None  # None if cells are not separated by a character
+    typed: set[int] = field(default_factory=set)  # columns that hold real numbers, once read
+
+
+def has_key(row: Row, key: str | None) -> bool:
+    """Whether a row names the ID column, or the first of several."""
+    return key is not None and not {fold(key), fold(key.split(",")[0])}.isdisjoint(map(fold, row))
+
+
+def arrange(name: str, sheet: Sheet, reading: Reading, key: str | None) -> pd.DataFrame:
+    """Return the data under its column names, indexed by line number."""
+    rows = ((line, row) for line, row in sheet.rows if line > (reading.skip_rows or 0))
+    if not (sample := list(islice(rows, SAMPLE))):
+        raise MIVFLError(f"{name} is empty.")
+    top = [row for _, row in sample]
+    limits.check(name, "columns", max(map(len, top)))
+    if reading.header_rows == 0:
+        start, names = 0, [f"column {i + 1}" for i in range(max(map(len, top)))]
+    else:
+        first, start = _header(name, top, reading, key)
+        names = _names(top[first:start], key)
+        sheet.format += [f"{first} title row(s) skipped"] if first else []
+        sheet.format += ["two header rows"] if start - first == 2 else []
+    data = list(chain(sample[start:], rows))
+    del data[max(0, len(data) - reading.skip_footer) :]
+    headers = top[:start][-2:]  # files that were joined end to end repeat theirs
+    data = [(line, row) for line, row in data if row not in headers]
+    if data and _is_total(data[-1][1], top[start:-1]):
+        del data[-1]
+        sheet.format.append("a row of totals skipped")
+    width = len(names)
+    for line, row in data:
+        if len(row) != width:
+            short = sheet.separator is not None and any(names[len(row) :])
+            if short or "".join(row[width:]).strip():
+                raise MIVFLError(
+                    f"{name} has {len(row)} cells on line {line} but {width} in its header. "
+                    f"Correct that line, or check {option('separator')}, --skip-rows and "
+                    "--skip-footer."
+                )
+            row[:] = row[:width] + [""] * (width - len(row))
+    return pd.DataFrame([row for _, row in data], [line for line, _ in data], names, dtype=object)
+
+
+def _is_total(row: Row, above: Sequence[Row]) -> bool:
+    """Whether a row begins with a word for a total, which is not one of its column's values."""
+    place, word = next(((i, cell) for i, cell in enumerate(row) if cell.strip()), (0, ""))
+    return fold(word).rstrip(":") in TOTALS and all(
+        word not in other[place : place + 1] for other in above
+    )
+
+
+def _header(name: str, top: list[Row], reading: Reading, key: str | None) -> tuple[int, int]:
+    """Return the positions at which the header starts and ends."""
+    filled = [sum(map(bool, map(str.strip, row))) for row in top]
+    usual = Counter(reversed(filled)).most_common(1)[0][0]
+    full = [i for i, count in enumerate(filled) if count >= min(usual, max(2, 0.6 * usual))]
+    keyed = [i for i, row in enumerate(top) if has_key(row, key) and filled[i] >= min(2, usual)]
+    # Under a full row, a row with numbers in it is data, even if one cell says "ID".
+    keyed = [i for i in keyed if i <= full[0] or not any(map(number_meanings, map(fold, top[i])))]
+    # Of two rows that name the ID, one may be a title that merely mentions it.
+    first = (
+        0
+        if reading.skip_rows is not None
+        else ([i for i in keyed if i in full] or keyed or full)[0]
+    )
+    if reading.header_rows == 1:
+        return first, first + 1
+    if first + 1 < len(top) and _continues(top[first], top[first + 1], top[first + 2 :], key):
+        return first, first + 2
+    named = [fold(cell) for cell in top[first] if cell.strip()]
+    if first and (reading.header_rows == 2 or len(set(named)) < len(named)):
+        return first - 1, first + 1
+    if reading.header_rows == 2:
+        return first, first + 2
+    if not keyed and _looks_like_data(top[first]):
+        raise MIVFLError(
+            f"{name} seems to have no header. Set {option('header-rows')} to 0, which names "
+            "its columns 'column 1', 'column 2' and so on, or to 1 if it has one."
+        )
+    return first, first + 1
+
+
+def _continues(header: Row, row: Row, below: Sequence[Row], key: str | None) -> bool:
+    """Whether the row under a header holds more names or units, rather than data."""
+    cells = [fold(cell) for cell in row]
+    if any(map(number_meanings, cells)) or not below:
+        return False
+    for place, name in enumerate(header[: len(row)]):
+        if has_key([name], key):
+            ids = {shape(other[place]) for other in below if place < len(other)}
+            if not cells[place]:  # a row whose cells recur below has only lost its ID
+                return not any(
+                    a and a == fold(b)
+                    for other in below
+                    for a, b in zip(cells, other, strict=False)
+                )
+            if "9" in shape(row[place]) and shape(row[place]) in ids:
+                return False
+    words = [i for i, cell in enumerate(cells) if cell not in MISSING | NO_AMOUNT]
+    columns = ([fold(other[i]) for other in below if i < len(other)] for i in words)
+    known = ([cell for cell in column if cell not in MISSING] for column in columns)
+    return sum(bool(column) and all(map(number_meanings, column)) for column in known) >= 2
+
+
+def _looks_like_data(row: Row) -> bool:
+    """Whether most cells are numbers, and not a rising run of them, such as years."""
+    numbers = [cell for cell in map(fold, row) if number_meanings(cell)]
+    rising = all(map(str.isdecimal, numbers)) and numbers == sorted(set(numbers), key=float)
+    return len(numbers) > len(row) / 2 and not (rising and len(numbers) > 2)
+
+
+def _names(header: list[Row], key: str | None) -> list[str]:
+    """Take the names from whichever row has them all, or else from both."""
+    width = max(map(len, header))
+    upper, *rest = ([*map(tidy, row), *[""] * (width - len(row))] for row in header)
+    if not rest:
+        return upper
+    (lower,) = rest
+    named = [top for top, below in zip(upper, lower, strict=True) if top or below]
+    if (
+        all(named)
+        and len(set(named)) == len(named)
+        and (has_key(upper, key) or not has_key(lower, key))
+    ):
+        return upper
+    groups: Iterator[str] = accumulate(upper, lambda group, name: name or group)
+    counts = Counter(lower)
+    return [
+        top
+        if not below or has_key([top], key)
+        else below
+        if counts[below] == 1
+        else f"{group} {below}"
+        for top, group, below in zip(upper, groups, lower, strict=True)
+    ]

@@ -1,0 +1,126 @@
+"""What one cell may mean as a number or as a date, under each convention for writing it."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+Meanings = dict[str, str]
+"""A plain number for each convention that fits. A date's number is its days since 1970."""
+
+FIRST_YEAR = 1940  # of the hundred that two digits can name
+
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_ASCII = _FULL_WIDTH | {0x2212: ord("-"), 0x2013: ord("-"), 0x2019: ord("'")}
+_SYMBOL = r"[$¢£¥\u20a0-\u20c0]"
+_CODES = "usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|twd|kr|zł"
+_UNIT = re.compile(rf"(?:[a-z]{{1,2}}\$|{_SYMBOL}|%|(?<![a-z])(?:{_CODES})(?![a-z]))")
+_SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£"}
+_SIGNED = re.compile(r"\((?P<a>.+)\)|-(?P<b>.+)|(?P<c>.+)-|\+?(?P<plain>.+)")
+_DIGITS = {
+    mark: re.compile(
+        rf"""(?=[{mark}]?\d)
+        ( \d*
+        | [1-9]\d?\d? ([{other} ']) \d\d\d (?:\2\d\d\d)*    # in groups of three
+        | [1-9]\d? (?:[{other}]\d\d)+ [{other}]\d\d\d       # in lakhs and crores
+        ) (?:[{mark}](\d*))? (?:e([+-]?\d\d?\d?))?""",
+        re.ASCII | re.VERBOSE,
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = {n[:size]: i for i, n in enumerate(_MONTHS.split(), 1) for size in (3, 4, None)}
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
+_TIME = re.compile(
+    r"(?:[t ,]+|(?<=\d{4}):)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?"
+    r" ?([ap]m)? ?(?:z|utc|gmt|([+-]\d\d):?(\d\d)?)?$"
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def number_meanings(cell: str) -> Meanings:
+    """Read a folded cell with each decimal mark.
+
+    >>> number_meanings("1.234"), number_meanings("(1 234,5 €)"), number_meanings("7%")["."]
+    ({'.': '1.234', ',': '1234'}, {',': '-1234.5'}, '7e-2')
+    """
+    cell = cell if cell.isascii() else cell.translate(_ASCII)
+    bare, units = _UNIT.subn("", cell)
+    if units == 1 and bare.strip() == "-":  # how accounts write a zero
+        bare = "0"
+    if units > 1 or not (signed := _SIGNED.fullmatch(bare.strip())):
+        return {}
+    sign, digits = "" if signed["plain"] else "-", signed[signed.lastgroup or 0].strip()
+    if digits in ("inf", "infinity", "∞"):
+        return dict.fromkeys(_DIGITS, f"{sign}inf")
+    meanings = {}
+    for mark, pattern in _DIGITS.items():
+        if found := pattern.fullmatch(digits):
+            exponent = int(found[4] or 0) - 2 * ("%" in cell)
+            meanings[mark] = (
+                sign
+                + re.sub(r"\D", "", found[1])
+                + (f".{found[3]}" if found[3] else "")
+                + (f"e{exponent}" if exponent else "")
+            )
+    return meanings
+
+
+def unit_of(cell: str) -> str:
+    """Return the currency or per cent sign in a folded cell, or ""."""
+    return _SIGNS.get(found[0], found[0]) if (found := _UNIT.search(cell)) else ""
+
+
+def date_meanings(cell: str) -> Meanings:
+    """Read a folded cell in each order of day, month and year.
+
+    >>> date_meanings("01/02/1970"), date_meanings("jan 2nd, 1970 6:00 pm")["dmy"]
+    ({'dmy': '31.0', 'mdy': '1.0'}, '1.75')
+    """
+    text, time = _WEEKDAY.sub("", cell if cell.isascii() else cell.translate(_ASCII)), timedelta()
+    if found := _TIME.search(text):
+        text, time = text[: found.start()], _time_of(found)
+    parts = re.split(r"[-/., ]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d)", _ORDINAL.sub("", text))
+    meanings = {}
+    for order, (year, month, day) in _arrangements(text, parts).items():
+        with suppress(ValueError, OverflowError):
+            if len(year) in (2, 4) and len(day) <= 2:
+                full = int(year) if len(year) == 4 else FIRST_YEAR + (int(year) - FIRST_YEAR) % 100
+                date = datetime(full, _MONTH.get(month) or int(month), int(day), tzinfo=UTC)
+                meanings[order] = repr((date + time - _EPOCH) / timedelta(1))
+    return meanings
+
+
+def _arrangements(text: str, parts: list[str]) -> dict[str, tuple[str, str, str]]:
+    """Return the year, month and day under each order."""
+    match parts:
+        case [a, b, c] if a in _MONTH:
+            only = (c, a, b)
+        case [a, b, c] if len(a) == 4:
+            only = (a, b, c)
+        case [a, b, c] if b in _MONTH:
+            return {
+                "dmy": (c, b, a),
+                "mdy": (c, b, a),
+                "ymd": (c, b, a) if len(c) == 4 else (a, b, c),
+            }
+        case [a, b, c] if re.fullmatch(r"\d+([-/]|\. ?)\d+\1\d+", text):
+            return {"dmy": (c, b, a), "mdy": (c, a, b), "ymd": (a, b, c)}
+        case [a, b] if len(b) == 4 and (a in _MONTH or "/" in text):
+            only = (b, a, "1")
+        case [a, b] if len(a) == 4 and len(b) == 2 and "-" in text:
+            only = (a, b, "1")
+        case [a] if len(a) == 8:
+            only = (a[:4], a[4:6], a[6:])
+        case _:
+            return {}
+    return dict.fromkeys(("dmy", "mdy", "ymd"), only)
+
+
+def _time_of(found: re.Match[str]) -> timedelta:
+    hour, minute, second, half, zone_hours, zone_minutes = found.groups()
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+    time = timedelta(hours=hours, minutes=int(minute), seconds=float(second or 0))
+    if zone_hours:
+        time -= timedelta(hours=int(zone_hours), minutes=int(zone_hours[0] + (zone_minutes or "0")))
+    return time
