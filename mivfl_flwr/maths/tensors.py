@@ -1,0 +1,71 @@
+"""Repeatable torch computations, and the way between arrays and modules."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mivfl_flwr.errors import MIVFLError
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@contextmanager
+def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
+    """Seed torch, use one thread and make new tensors on `device`, then put all that back.
+
+    The order of a threaded sum depends on the thread count, and training amplifies the
+    difference, so engines would disagree. These small networks gain little from threads.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with (
+            torch.random.fork_rng(devices=[]),
+            nullcontext() if device == "cpu" else _on(device, seed),
+        ):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def _on(name: str, seed: int) -> Iterator[None]:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if (name := "cuda:0" if name == "cuda" else name) not in gpus:
+        raise MIVFLError(f"There is no device {name!r}. Choose from {['cpu', *gpus]}.")
+    device = torch.device(name)
+    with torch.random.fork_rng([device]), torch.cuda.device(device), device:
+        torch.cuda.manual_seed(seed)
+        yield
+
+
+def weights_of(module: nn.Module) -> dict[str, NDArray[Any]]:
+    """Copy a module's weights out."""
+    return {name: value.numpy(force=True).copy() for name, value in module.state_dict().items()}
+
+
+def loaded(module: M, weights: Mapping[str, NDArray[Any]]) -> M:
+    """Copy weights into a module, and return it in evaluation mode."""
+    module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return module.eval()
+
+
+def batches(rows: int, size: int, steps: int) -> Iterator[Tensor]:
+    """Yield `steps` batches of row positions, reshuffling after each pass."""
+    waiting = torch.empty(0, dtype=torch.long)
+    for _ in range(steps):
+        if len(waiting) < size:
+            waiting = torch.randperm(rows)
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+def spread(values: Tensor) -> Tensor:
+    """Return each column's standard deviation, or 1 for a constant: (n, m) -> (m,)."""
+    deviation = values.var(0, correction=0).sqrt() if values.numel() else values.sum(0)
+    return torch.where(deviation > 1e-6, deviation, 1.0)
