@@ -1,0 +1,1 @@
+"""What a party runs. Nothing here imports the server's code."""

@@ -1,0 +1,85 @@
+"""The ClientApp: one node is one party."""
+
+from difflib import get_close_matches
+
+from flwr.app import Context
+from flwr.clientapp import ClientApp
+
+from mivfl_flwr import folders
+from mivfl_flwr.config import RunConfig
+from mivfl_flwr.devices import ray_worker
+from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.party.client import PartyClient
+from mivfl_flwr.party.handlers import add_party
+from mivfl_flwr.reading import Reading
+from mivfl_flwr.settings import DEFAULT_ID
+
+DATASET = "data-"  # followed by a data set's name, as a key of the node config
+
+
+def party_of(context: Context) -> PartyClient | None:
+    """Real nodes often have a `partition-id` too, so a simulation is known by its Ray actor."""
+    simulated = "data" not in context.node_config and ray_worker() is not None
+    return _simulated(context) if simulated else _deployed(context)
+
+
+def _deployed(context: Context) -> PartyClient:
+    """Take every path from the node's own config, which the server cannot set."""
+    node = {key: str(value) for key, value in context.node_config.items()}
+    if missing := [key for key in ("party", "data", "state-dir") if not node.get(key)]:
+        cause = f"A SuperNode's --node-config lacks {', '.join(missing)}."
+        raise PartyError(node["party"], cause) if node.get("party") else MIVFLError(cause)
+    try:
+        _refuse_slips(node)
+        reading = Reading.among(node)
+    except MIVFLError as error:
+        raise PartyError(node["party"], f"In its --node-config: {error}") from None
+    return PartyClient(
+        node["party"],
+        node["data"],
+        node["state-dir"],
+        id_column=node.get("id", DEFAULT_ID),
+        reading=reading,
+        datasets={k.removeprefix(DATASET): v for k, v in node.items() if k.startswith(DATASET)},
+        device=node.get("device"),
+    )
+
+
+def _refuse_slips(node: dict[str, str]) -> None:
+    """Other apps may have keys here, but a misspelt `drop` must not pass unnoticed."""
+    options = [name.replace("_", "-") for name in Reading.model_fields]
+    for key in node:
+        if key.replace("_", "-") not in (*options, "data") and (
+            near := get_close_matches(key, options, 1, 0.75)
+        ):
+            raise MIVFLError(f"{key!r} is not an option. Did you mean {near[0]!r}?")
+
+
+def _simulated(context: Context) -> PartyClient | None:
+    """Play the party whose place in the run config is this node's partition, if any."""
+    config = RunConfig.read(context.run_config)
+    names = config.party_names()
+    place, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
+    if place >= len(names):
+        return None
+    party = names[place]
+    if nodes < len(names):
+        raise PartyError(
+            party,
+            f"The simulation has {nodes} nodes for {len(names)} parties. "
+            f"Add --federation-config 'num-supernodes={len(names)}'.",
+        )
+    run = config.saved_run or folders.draft_of(config.destination(context.run_id), context.run_id)
+    state_dir = folders.party_folder(run, party)
+    if config.is_demo:
+        from mivfl_flwr.partition import demo_tables
+
+        return PartyClient(party, demo_tables(len(names))[1][place], state_dir)
+    if len(config.data) != len(names):
+        raise PartyError(party, "In a simulation, `data` must name one file for each of `parties`.")
+    id_column, reading = config.for_file(party)
+    return PartyClient(party, config.data[place], state_dir, id_column=id_column, reading=reading)
+
+
+app = ClientApp()
+add_party(app, party_of)

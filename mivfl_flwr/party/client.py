@@ -1,0 +1,107 @@
+"""A party as a Flower `NumPyClient`."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flwr.client import NumPyClient
+
+from mivfl_flwr import messages as m
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.party.party import Party
+from mivfl_flwr.reading import Reading
+from mivfl_flwr.records import Packet
+from mivfl_flwr.settings import DEFAULT_ID, check_party_names
+from mivfl_flwr.sources import Source
+from mivfl_flwr.transport import CONFIG, PARTY_KEY, PROTOCOL_KEY
+
+if TYPE_CHECKING:
+    from mivfl_flwr.maths.networks import Body
+
+logger = logging.getLogger(__name__)
+
+
+class PartyClient(NumPyClient):
+    """Carries one party's encoders and networks, which never leave `state_dir`.
+
+    Making one is cheap and it remembers nothing that matters, so every message may get
+    a new client in a new process.
+
+    Args:
+        party: The name by which the server knows this party. A partition's number will do.
+        data: A file, a DataFrame or a flwr-datasets partition, with the party's features.
+        state_dir: The folder for this party's models.
+        id_column: The name of the ID column, or of several with commas between them.
+            None aligns rows by their position.
+        reading: Options for what the table does not make plain.
+        datasets: More tables, by the names under which a run may ask for them.
+        network: `network(inputs, outputs)` builds a torch module that maps encoded rows
+            (n, inputs) to (n, outputs), in place of the default hidden layers.
+        device: Where to train. Default: the GPU that Ray assigned, or else the CPU.
+    """
+
+    def __init__(
+        self,
+        party: str | int,
+        data: Source,
+        state_dir: str | Path,
+        *,
+        id_column: str | None = DEFAULT_ID,
+        reading: Reading | None = None,
+        datasets: Mapping[str, Source] | None = None,
+        network: "Body | None" = None,
+        device: str | None = None,
+    ) -> None:
+        (name,) = check_party_names([party])
+        sources: dict[str | None, Source] = {None: data}
+        sources.update((datasets or {}).items())
+        self._party = Party(
+            name, sources, Path(state_dir), id_column, reading or Reading(), network, device
+        )
+
+    def get_properties(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Say which party this is, and which version of the protocol it speaks."""
+        return {**CONFIG, PARTY_KEY: self._party.name}
+
+    def fit(
+        self, parameters: Packet, config: Mapping[str, Any]
+    ) -> tuple[Packet, int, dict[str, Any]]:
+        """Answer one instruction from the server. Failures are answers too.
+
+        The arrays are a packed `Instruction` and a packed `Answer`, not model weights.
+        """
+        party, step, modified, options = self._party, -1, None, 0
+        try:
+            instruction = _read(parameters, config)
+            step, reply = instruction.step, party.obey(instruction)
+            if not isinstance(reply, m.Declined):
+                modified, options = party.modified(instruction.dataset), party.options()
+        except OSError as error:
+            reply = m.Failure(cause=f"Cannot use {party.state_dir}: {error.strerror}.")
+        except Exception as error:
+            reply = failure_of(error)
+        answer = m.Answer(
+            party=party.name, step=step, modified=modified, options=options, reply=reply
+        )
+        return answer.pack(), 0, self.get_properties(config)
+
+
+def failure_of(error: Exception) -> m.Failure:
+    """Pass on our own messages. Another's may quote a cell, and stays in the party's log."""
+    if isinstance(error, MIVFLError):
+        return m.Failure(cause=str(error))
+    logger.error("A step of MI-VFL failed", exc_info=error)
+    return m.Failure(cause=f"{type(error).__name__}; the party's own log has the details.")
+
+
+def _read(packet: Packet, config: Mapping[str, Any]) -> m.Instruction:
+    if config.get(PROTOCOL_KEY) != m.PROTOCOL:
+        raise MIVFLError(
+            f"It speaks version {m.PROTOCOL} of the protocol and the server does not. "
+            "Install the same release of mivfl-flwr on both sides."
+        )
+    try:
+        return m.Instruction.unpack(packet)
+    except ValueError as error:
+        raise MIVFLError(f"It received a malformed instruction ({error}).") from None

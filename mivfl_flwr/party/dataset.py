@@ -1,0 +1,219 @@
+"""A party's own table: its IDs, its features and their sketches."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.maths.sketches import Sketcher
+from mivfl_flwr.messages import Feature, RowIds
+from mivfl_flwr.party.encoding import Encoder, Numeric, Unusable, fit_categories, fit_numbers
+from mivfl_flwr.reading import COLUMN_LISTS, Reading, option
+from mivfl_flwr.sources import Source
+from mivfl_flwr.tables import limits
+from mivfl_flwr.tables.cells import Cells, as_categories, as_numbers, fold, is_stray
+from mivfl_flwr.tables.notation import MOST_CODES, Column, Kind, Plain
+from mivfl_flwr.tables.table import Table
+
+BACKGROUND_DRAWS = 12
+REPEATS = 4  # rows for each value but the commonest, on average, in a column of codes
+DENSE = 0.8  # the share of their range that row numbers fill
+_DIGIT = re.compile(r"\d")
+_SERIAL = re.compile(r"(^|[\W_])(id|no|nr|number|index|key|row)\.?$|^#$|^unnamed|^__index_level")
+_KINDS: dict[str, Kind | None] = {"numeric": "numeric", "dates": "date", "categorical": None}
+
+
+class Dataset:
+    """The rows that a party holds, found by ID."""
+
+    def __init__(
+        self, source: Source, id_column: str | None, reading: Reading | None = None
+    ) -> None:
+        self._table = Table.read(source, reading or Reading(), id_column)
+        self._key = self._table.key(id_column)
+        self._positions = {id_: row for row, id_ in enumerate(self._table.ids(id_column))}
+        self._columns: dict[str, Column] = {}
+        self.format = self._table.format
+
+    def ids(self) -> list[str]:
+        """Return the IDs sorted, because a file's order can give a column away."""
+        return sorted(self._positions)
+
+    def fit_encoders(self, ids: RowIds, target: str) -> tuple[list[Encoder], list[str]]:
+        """Fit an encoder to each usable column on these rows, and say what was left out."""
+        rows, choices, encoders, notes = self._locate(ids), self._choices(), [], []
+        for name in self._table.columns:
+            if name in self._key or choices.get(name) == "drop":
+                continue
+            try:
+                # Without a header, a name is a position, which says little about another file.
+                headless = self._table.reading.header_rows == 0 and name in choices
+                if fold(name) == fold(target) and not headless:
+                    raise Unusable("has the target's name")
+                encoders.append(self._fit(name, rows, choices.get(name)))
+            except Unusable as reason:
+                notes.append(f"Column {name!r} was left out because it {reason}.")
+        if not encoders:
+            raise MIVFLError(
+                " ".join([f"{self._table.name} has no column that can be a feature.", *notes[:3]])
+            )
+        return encoders, notes
+
+    def values(self, encoder: Encoder, ids: RowIds) -> NDArray[np.float64]:
+        """Return a column in these rows, as its encoder reads it."""
+        return encoder.values(self._cells(encoder, self._locate(ids)))
+
+    def encode(self, encoders: Sequence[Encoder], ids: RowIds) -> NDArray[np.float32]:
+        """Return the inputs (n, P) of these rows."""
+        rows, width = self._locate(ids), sum(len(encoder.centre) for encoder in encoders)
+        limits.check(self._table.name, "encoded values", len(rows) * width)
+        blocks = [e.encode(e.values(self._cells(e, rows))) for e in encoders]
+        return np.hstack(blocks, dtype=np.float32)
+
+    def remarks(self, encoders: Sequence[Encoder], ids: RowIds) -> list[str]:
+        """Say which columns hold cells, in these rows, that their encoders cannot read."""
+        rows, notes = self._locate(ids), []
+        for encoder in encoders:
+            cells = self._cells(encoder, rows)
+            values = encoder.values(cells)
+            if not (unread := is_stray(cells, values)).any():
+                continue
+            where = f"Column {encoder.name!r} has {unread.sum()} cell(s)"
+            if not isinstance(encoder, Numeric):
+                notes.append(f"{where} in rare or new categories, treated as unknown.")
+                continue
+            lines = self._table.frame.index[rows[unread]]
+            if garbled := list(compress(lines, map(_DIGIT.search, cells[unread]))):
+                raise MIVFLError(
+                    f"Column {encoder.name!r} is read as {encoder.describe()}, but line "
+                    f"{min(garbled)} of {self._table.name} holds digits that are not one. "
+                    f"Correct it, or set {option('missing')} or --categorical."
+                )
+            notes.append(
+                f"{where} of text, treated as missing; the first is on line {lines.min()}."
+            )
+        return notes
+
+    def background(
+        self, encoders: Sequence[Encoder], ids: RowIds
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return typical inputs (B, P) and their weights (B, d).
+
+        A column with few values keeps them all, by frequency. Others keep quantiles.
+        """
+        rows, blocks, weights = self._locate(ids), [], []
+        for encoder in encoders:
+            values = encoder.values(self._cells(encoder, rows))
+            typical, counts = np.unique(values, return_counts=True)
+            if len(typical) > BACKGROUND_DRAWS:
+                places = (np.arange(BACKGROUND_DRAWS) + 0.5) / BACKGROUND_DRAWS * len(values)
+                typical, counts = np.unique(np.sort(values)[places.astype(int)], return_counts=True)
+            blocks.append(encoder.encode(np.resize(typical, BACKGROUND_DRAWS)))
+            weights.append(np.pad(counts / counts.sum(), (0, BACKGROUND_DRAWS - len(counts))))
+        return np.hstack(blocks, dtype=np.float32), np.stack(weights, 1, dtype=np.float32)
+
+    def describe(self, encoder: Encoder, ids: RowIds, sketcher: Sketcher | None) -> Feature:
+        """Name a feature for the server, with whichever sketches suit its values."""
+        rows = self._locate(ids)
+        cells, numeric = self._cells(encoder, rows), isinstance(encoder, Numeric)
+        values = as_numbers(cells) if numeric else _category_numbers(cells)
+        if np.nanmin(values) == np.nanmax(values):  # a tick or a blank, which then means no
+            values = np.where(rows < 0, np.nan, np.isnan(values))
+        filled = ~np.isnan(values)
+        feature = Feature(
+            name=encoder.name, type=encoder.type, read_as=encoder.describe(), filled=filled.mean()
+        )
+        if sketcher is None:
+            return feature
+        codes = np.where(filled, np.unique(values, return_inverse=True)[1], -1)
+        sizes = np.sort(np.bincount(codes[filled]))
+        if numeric or len(sizes) == 2:
+            feature.order = sketcher.order(values)
+        if numeric and len(sizes) > 2:
+            feature.amounts = sketcher.amounts(encoder.encode(values)[:, 0])
+        # All columns whose values seldom repeat group the rows alike: one to a group.
+        if (
+            2 < len(sizes) <= (MOST_CODES if numeric else len(rows))
+            and sizes[:-1].mean() >= REPEATS
+        ):
+            feature.grouping = sketcher.grouping(codes)
+        return feature
+
+    def _locate(self, ids: RowIds) -> NDArray[np.int64]:
+        with suppress(KeyError):
+            return np.array([-1 if id_ is None else self._positions[id_] for id_ in ids])
+        raise MIVFLError(f"{self._table.name} lost rows during the run. Start it again.")
+
+    def _choices(self) -> dict[str, str]:
+        """Return the option that names each column. A name that is not there is an error."""
+        choices: dict[str, str] = {}
+        for choice in COLUMN_LISTS:
+            for name in getattr(self._table.reading, choice):
+                name = self._table.find(name, f"It is named in {option(choice)}.")
+                if choices.setdefault(name, choice) != choice:
+                    raise MIVFLError(f"Column {name!r} is in both {choices[name]} and {choice}.")
+        return choices
+
+    def _fit(self, name: str, rows: NDArray[np.int64], choice: str | None) -> Encoder:
+        """Decide a column's type from its training cells, unless the user has."""
+        column = self._column(name)
+        kind = _KINDS[choice] if choice else column.kind(rows)
+        if kind is None:
+            return fit_categories(name, column.cells[rows], insist=choice is not None)
+        plain = column.plain(kind)
+        numbers = as_numbers(plain.cells)
+        if not choice and kind == "numeric" and _is_serial(name, numbers):
+            raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
+        encoder = fit_numbers(name, numbers[rows])
+        encoder.dates, encoder.convention, encoder.unit = (
+            kind == "date",
+            plain.convention,
+            plain.unit,
+        )
+        return encoder
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(self._table, name, "The model was trained with it.")
+        return self._columns[name]
+
+    def _cells(self, encoder: Encoder, rows: NDArray[np.int64]) -> Cells:
+        column = self._column(encoder.name)
+        cells = column.cells
+        if isinstance(encoder, Numeric):
+            plain = column.plain("date" if encoder.dates else "numeric", encoder.convention)
+            if _changes_unit(encoder, plain):
+                raise MIVFLError(
+                    f"Column {encoder.name!r} of {self._table.name} has another currency or unit "
+                    "than it had in training. Write it as it was then."
+                )
+            cells = plain.cells
+        return np.where(rows < 0, "", cells[rows])
+
+
+def _changes_unit(encoder: Numeric, plain: Plain) -> bool:
+    """A sign may come or go, but 12% must not meet 12."""
+    if encoder.unit == plain.unit or (encoder.unit and plain.unit):
+        return encoder.unit != plain.unit
+    if encoder.unit == "%":
+        return bool((as_numbers(plain.cells) > max(1, encoder.high)).any())
+    return plain.unit == "%" and abs(encoder.mean) > 1
+
+
+def _is_serial(name: str, numbers: NDArray[np.float64]) -> bool:
+    """Whether whole numbers never repeat, and either fill their range or are named like an ID."""
+    if not np.isfinite(numbers).all() or (numbers % 1).any() or len(set(numbers)) < len(numbers):
+        return False
+    dense = len(numbers) >= DENSE * (np.ptp(numbers) + 1)
+    return len(numbers) > 10 and bool(
+        dense or _SERIAL.search(fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
+    )
+
+
+def _category_numbers(cells: Cells) -> NDArray[np.float64]:
+    categories = as_categories(cells)
+    return np.where(categories == "", np.nan, np.unique(categories, return_inverse=True)[1])

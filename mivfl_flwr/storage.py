@@ -1,0 +1,57 @@
+"""Versioned files that hold one record each, written atomically as safetensors."""
+
+import os
+from pathlib import Path
+from typing import ClassVar, Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.records import Record
+
+
+class Stored(Record):
+    """A record that lives on disk under a format name and version."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int]
+
+    def save(self, path: Path) -> None:
+        """Write the record to `path`, which is never left half written."""
+        arrays = {str(position): array for position, array in enumerate(self.pack())}
+        metadata = {"format": self.FORMAT, "version": str(self.VERSION)}
+        write_atomically(path, save(arrays, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a record that `save` wrote."""
+        try:
+            with safe_open(path, "numpy") as file:
+                cls._check_format(path, file.metadata() or {})
+                return cls.unpack([file.get_tensor(str(i)) for i in range(len(file.keys()))])
+        except (OSError, SafetensorError, ValueError) as error:
+            raise MIVFLError(
+                f"{path} is missing or damaged ({error}). Restore it or train again."
+            ) from None
+
+    @classmethod
+    def _check_format(cls, path: Path, metadata: dict[str, str]) -> None:
+        if metadata.get("format") != cls.FORMAT:
+            raise MIVFLError(f"{path} is not a {cls.FORMAT} file.")
+        if int(metadata.get("version", "")) > cls.VERSION:
+            raise MIVFLError(
+                f"{path} has format version {metadata['version']}, and this release reads "
+                f"up to {cls.VERSION}. Upgrade mivfl-flwr."
+            )
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` with `content` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
