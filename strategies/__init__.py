@@ -1,0 +1,9 @@
+"""What the server runs: the Flower strategy, its stages and the ServerApp.
+
+Imports within it are relative, so that `mivfl` can load it where an app has a
+`strategies` of its own.
+"""
+
+from .mivfl import MIVFLResult, MIVFLStrategy
+
+__all__ = ["MIVFLResult", "MIVFLStrategy"]

@@ -1,0 +1,44 @@
+"""The ServerApp: run the job that the run config asks for, and write its output."""
+
+from logging import INFO
+
+from flwr.app import Context
+from flwr.common import log
+from flwr.serverapp import Grid, ServerApp
+
+from mivfl_flwr import folders
+from mivfl_flwr.config import RunConfig
+
+from .mivfl import MIVFLStrategy
+from .pipelines import job_for
+
+SIMULATED_WAIT = 60.0  # seconds: simulated nodes are all there from the start
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Train or explain."""
+    config = RunConfig.read(context.run_config)
+    job, out = job_for(config), config.destination(context.run_id).resolve()
+    if config.data or config.is_demo:
+        # Simulated parties keep their state in this same draft, which they find by the run's ID.
+        strategy = MIVFLStrategy._for_job(job, config.wait or SIMULATED_WAIT)
+        with folders.drafted(
+            out, job.contents, overwrite=config.overwrite, token=context.run_id
+        ) as draft:
+            result = strategy.start(grid, timeout=config.timeout)
+            job.write(draft)
+    else:
+        folders.check_free(out, job.contents, config.overwrite)
+        folders.check_writable(out.parent)
+        strategy = MIVFLStrategy._for_job(job, config.wait, out.parent, config.resume)
+        result = strategy.start(grid, timeout=config.timeout)
+        result.save(out, overwrite=config.overwrite)
+    for predictor, scores in result.metrics.get("test", {}).items():
+        figures = (f"{name} {value:.4f}" for name, value in scores.items() if value is not None)
+        log(INFO, "Test scores, %s: %s", predictor, ", ".join(figures))
+    for note in result.metrics["notes"]:
+        log(INFO, "%s", note)
+    log(INFO, "Results are in %s", out)

@@ -1,0 +1,41 @@
+"""Keep a training job's state on disk, so that a new run can go on from it."""
+
+from contextlib import suppress
+from logging import INFO
+from pathlib import Path
+
+from flwr.common import log
+
+from mivfl_flwr.errors import MIVFLError
+
+from .pipelines import Training
+from .state import State
+
+
+class Checkpoint:
+    """One file, named after the labels, parties and settings. Only the same job finds it."""
+
+    def __init__(self, folder: Path, job: Training) -> None:
+        self._job = job
+        self._path = folder / f".mivfl-{job.fingerprint()}.checkpoint"
+
+    def resume(self) -> None:
+        """Take up an interrupted run's state, if there is one."""
+        if self._path.exists():
+            state = self._job.state = State.load(self._path)
+            log(INFO, "Resuming model %s after step %d", state.model.id, state.step)
+
+    def store(self) -> None:
+        """Save the state, from when the parties have some until the last step.
+
+        A run that resumes thus always hears from them, and notices if their files changed.
+        """
+        if self._job.state.model.columns and not self._job.done:
+            try:
+                self._job.state.save(self._path)
+            except OSError as error:
+                raise MIVFLError(f"Cannot write {self._path}: {error.strerror}.") from None
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self._path.unlink()
