@@ -1,0 +1,125 @@
+"""Train and explain in this process, with DataFrames in and out."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mivfl_flwr import MIVFLError, PartyClient, Reading, Settings, folders
+from mivfl_flwr.config import LABELS
+from mivfl_flwr.results import Results
+from mivfl_flwr.settings import DEFAULT_ID
+from mivfl_flwr.sources import Source
+from simulations.engines.local import direct
+from strategies.model import ServerModel
+from strategies.pipelines import Explaining, Training, load_model
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Predictions and their reasons, as in `predictions.csv` and `explanations.csv`."""
+
+    predictions: pd.DataFrame = field(repr=False)
+    explanations: pd.DataFrame = field(repr=False)
+    metrics: dict[str, Any] = field(repr=False)
+
+    def __repr__(self) -> str:
+        rows, figures = len(self.predictions), self.metrics
+        return f"<{type(self).__name__} {figures['model']}: {rows} rows, k = {figures['k']}>"
+
+
+class Model(Explanation):
+    """Every side's share of a trained model, and its results on the test rows.
+
+    `train` and `load` make one. It works on a private copy of a run's folder.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._folder, self._model = folder, load_model(folder)
+        results = Results.read(folder)
+        super().__init__(results.predictions, results.explanations, results.metrics)
+
+    def explain(
+        self,
+        parties: Mapping[str, Source],
+        *,
+        ids: Iterable[object] | None = None,
+        k: int | None = None,
+    ) -> Explanation:
+        """Predict and explain `ids`, or every row that all the parties' tables hold."""
+        if sorted(map(str, parties)) != sorted(self._model.parties):
+            raise MIVFLError(
+                f"The model needs the parties {self._model.parties}, not {[*parties]}."
+            )
+        job = Explaining(self._model, ids, k)
+        job.run(direct(_clients(parties, self._folder, self._model)))
+        results = job.results()
+        return Explanation(results.predictions, results.explanations, results.metrics)
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
+        """Write the folder that `mivfl train` would, for `load` or `mivfl explain`."""
+        with folders.drafted(Path(out), folders.RUN, overwrite=overwrite) as draft:
+            shutil.copytree(self._folder, draft, dirs_exist_ok=True)
+
+
+def train(
+    labels: Source,
+    target: str,
+    parties: Mapping[str, Source],
+    *,
+    id_column: str | None = DEFAULT_ID,
+    reading: Mapping[str, Reading] | None = None,
+    **settings: Any,
+) -> Model:
+    """Train across the parties' tables. Keywords are the fields of `Settings`.
+
+    `reading` gives options by party, or for "labels". With `id_column=None`,
+    all tables must list the same rows in the same order.
+
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> tables = {"sepals": iris.iloc[:, :2], "petals": iris.iloc[:, 2:4]}
+    >>> model = train(iris, "target", tables, id_column=None, k=1)
+    >>> model.explain(tables, ids=[0]).explanations["party"].tolist()
+    ['petals']
+    """
+    if unknown := set(reading := reading or {}) - {LABELS, *parties}:
+        raise MIVFLError(f"`reading` names {sorted(unknown)}, which are not parties.")
+    job = Training(
+        labels, target, parties, id_column, Settings(**settings), None, reading.get(LABELS)
+    )
+    model = job.state.model
+    model.files = {name: own.model_dump(exclude_defaults=True) for name, own in reading.items()}
+    with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
+        job.run(direct(_clients(parties, Path(folder), model)))
+        job.write(Path(folder))
+        return load(folder)
+
+
+def load(run: str | Path) -> Model:
+    """Open a run that `Model.save` or `mivfl train` wrote."""
+    load_model(run)
+    copy = Path(tempfile.mkdtemp(prefix="mivfl-"))
+    folders.copy(Path(run), copy, folders.RUN)
+    return Model(copy)
+
+
+def _clients(
+    parties: Mapping[str, Source], run: Path, model: ServerModel
+) -> dict[str, PartyClient]:
+    return {
+        name: PartyClient(
+            name,
+            table,
+            folders.party_folder(run, name),
+            id_column=model.files.get(name, {}).get("id", model.id_column),
+            reading=Reading.among(model.files.get(name, {})),
+        )
+        for name, table in zip(map(str, parties), parties.values(), strict=True)
+    }

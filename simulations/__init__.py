@@ -1,0 +1,1 @@
+"""The harness: the `mivfl` command, its engines and its experiments."""

@@ -1,0 +1,318 @@
+"""The `mivfl` command. Each subcommand imports what it needs, so that help is instant."""
+
+import io
+import itertools
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mivfl_flwr import __version__, folders
+from mivfl_flwr.config import LABELS, RunConfig
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.settings import DEFAULT_ID, Settings
+from simulations import engines, terminal
+from simulations.engines.resources import Resources
+from simulations.options import (
+    EngineFlag,
+    FileFlags,
+    LabelFile,
+    Out,
+    Overwrite,
+    Parties,
+    Target,
+    party_files,
+    with_file_flags,
+    with_resources,
+    with_settings,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, cells among them
+    rich_markup_mode="markdown",
+)
+
+
+def main() -> None:
+    """Run the command, and end a user's mistake with its cause instead of a traceback."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so we clean up
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a user's letters
+    try:
+        app()
+    except (MIVFLError, OSError) as error:
+        terminal.say(f"Error: {error}", "red", error=True)
+        sys.exit(1)
+
+
+@app.callback(invoke_without_command=True)
+def about(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Train one model across parties that hold different columns, and explain it."""
+    if version:
+        terminal.say(f"mivfl-flwr {__version__}")
+        raise typer.Exit
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(help="A new folder. Default: runs/demo.")] = None,
+    engine: EngineFlag = "simulation",
+    overwrite: Overwrite = False,
+) -> None:
+    """Train on scikit-learn's breast cancer data, split over three parties."""
+    from mivfl_flwr.partition import DEMO_K, DEMO_TARGET, demo_tables
+
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    out = out or next(path for n in names if overwrite or not (path := Path("runs", n)).exists())
+    with tempfile.TemporaryDirectory(prefix="mivfl-") as temporary:
+        data = Path(temporary)
+        files = _write_partition(data, *demo_tables(3))
+        config = RunConfig(
+            labels=data / "labels.csv",
+            target=DEMO_TARGET,
+            parties=[file.stem for file in files],
+            data=files,
+            overwrite=overwrite,
+            settings=Settings(k=DEMO_K),
+        )
+        with (
+            terminal.progress_bars() as report,
+            engines.running(config, out, engine, Resources(), report, folders.DEMO) as draft,
+        ):
+            shutil.copytree(data, draft / folders.DEMO_DATA)
+    terminal.summarise(out)
+    terminal.say(f"The parties' files are in {out / folders.DEMO_DATA}")
+
+
+@app.command()
+@with_file_flags
+def split(
+    table: Annotated[Path, typer.Argument(help="A file with the label and all columns.")],
+    target: Target,
+    parties: Annotated[int, typer.Option(help="How many parties.")],
+    out: Out,
+    files: FileFlags,
+    overlap: Annotated[int, typer.Option(help="Columns that every party gets.")] = 0,
+    seed: Annotated[int, typer.Option(help="Seed of the deal.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Deal one table's columns out to parties, to try the product on pooled data."""
+    from mivfl_flwr.partition import partition
+    from mivfl_flwr.tables.table import Table
+
+    id_column, reading = files.for_one_file()
+    with folders.drafted(out, folders.SPLIT, overwrite=overwrite) as draft:
+        labels, tables = partition(
+            Table.read(table, reading, id_column or target),
+            target,
+            parties,
+            id_column=id_column,
+            overlap=overlap,
+            seed=seed,
+        )
+        _write_partition(draft, labels, tables)
+    terminal.say(f"Wrote labels.csv and {parties} party file(s) of {len(labels):,} rows to {out}")
+
+
+@app.command()
+@with_file_flags
+@with_settings
+@with_resources
+def train(
+    *,
+    labels: LabelFile,
+    target: Target,
+    party: Parties,
+    out: Out,
+    files: FileFlags,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    settings: Settings,
+    resources: Resources,
+) -> None:
+    """Train across the parties, then score and explain the held-out test rows."""
+    _run(_training(labels, target, party, files, overwrite, settings), out, engine, resources)
+
+
+@app.command()
+@with_file_flags
+@with_settings
+@with_resources
+def compare(
+    *,
+    labels: LabelFile,
+    target: Target,
+    party: Parties,
+    out: Out,
+    files: FileFlags,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    settings: Settings,
+    resources: Resources,
+) -> None:
+    """Train, and compare with each party alone and with pooled ISI and gradient boosting.
+
+    The references pool the parties' data, so this is for simulations only.
+    """
+    from simulations.comparison.compare import compare
+
+    config = _training(labels, target, party, files, overwrite, settings)
+    with (
+        terminal.progress_bars() as report,
+        engines.running(config, out, engine, resources, report, folders.COMPARISON) as draft,
+    ):
+        compare(draft, config, resources, report)
+    terminal.summarise_comparison(out)
+
+
+@app.command()
+@with_file_flags
+@with_resources
+def explain(
+    run: Annotated[Path, typer.Argument(help="The folder that `train` wrote.")],
+    party: Parties,
+    out: Out,
+    k: Annotated[
+        int | None, typer.Option(help="Columns for each row. Default: as trained.")
+    ] = None,
+    ids: Annotated[
+        Path | None, typer.Option(help="A file of the IDs to explain. Default: all common rows.")
+    ] = None,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    *,
+    files: FileFlags,
+    resources: Resources,
+) -> None:
+    """Predict and explain new rows with a saved model. It needs no labels.
+
+    Files are read with the options of training, unless others are given.
+    """
+    from strategies.pipelines import load_model
+
+    model, parties = load_model(run), party_files(party)
+    given = files.by_file([LABELS, *parties["parties"]])
+    config = RunConfig(
+        action="explain",
+        model=run.absolute(),
+        ids=ids and ids.absolute(),
+        id=model.id_column or DEFAULT_ID,
+        files={name: model.files.get(name, {}) | own for name, own in given.items()},
+        overwrite=overwrite,
+        settings=Settings(k=k),
+        **parties,
+    )
+    _run(config, out, engine, resources)
+
+
+@app.command()
+@with_resources
+def reproduce(
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="table2 to table5, departures, fate, isi-table2 to isi-table4, "
+            "or isi-figure2 to isi-figure4."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for results. Reuse it to resume.")],
+    data: Annotated[
+        Path, typer.Option(help="The folder of public data. Missing files are fetched into it.")
+    ] = Path("data"),
+    quick: Annotated[bool, typer.Option("--quick", help="Few rows and steps, one seed.")] = False,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Seeds for each figure. Default: by data set.")
+    ] = None,
+    *,
+    resources: Resources,
+) -> None:
+    """Measure a table or figure of the MI-VFL or ISI paper, beside what was published."""
+    from simulations.experiments.lab import Lab
+    from simulations.experiments.reproduce import reproduce
+
+    reproduce(name, Lab(data.absolute(), out, quick, resources), trials)
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+    """Write a small Flower app that depends on this package, for `flwr run`."""
+    from simulations import scaffold
+
+    scaffold.init(folder)
+    terminal.say(f"Wrote a Flower app to {folder}. Its README.md says how to run it.")
+
+
+@app.command()
+@with_file_flags
+def check(
+    file: Annotated[Path, typer.Argument(help="A party's table.")],
+    files: FileFlags,
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="The label's name, if known.")] = "",
+) -> None:
+    """Read a party's file as a run would, and say how each column is taken. Nothing is sent."""
+    from mivfl_flwr.party.dataset import Dataset
+
+    id_column, reading = files.for_one_file()
+    data = Dataset(file, id_column or DEFAULT_ID, reading)
+    ids: list[str | None] = [*data.ids()]
+    encoders, notes = data.fit_encoders(ids, target)
+    notes += data.remarks(encoders, ids)
+    features = [data.describe(encoder, ids, None) for encoder in encoders]
+    lines = [[feature.name, feature.read_as, f"{1 - feature.filled:.1%}"] for feature in features]
+    title = f"{file} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
+    terminal.show(title, ["column", "read as", "missing"], lines, left=2)
+    terminal.show_notes(notes)
+
+
+def _training(
+    labels: Path,
+    target: str,
+    party: list[str],
+    files: FileFlags,
+    overwrite: bool,
+    settings: Settings,
+) -> RunConfig:
+    parties = party_files(party)
+    return RunConfig(
+        labels=labels.absolute(),
+        target=target,
+        files=files.by_file([LABELS, *parties["parties"]]),
+        overwrite=overwrite,
+        settings=settings,
+        **parties,
+    )
+
+
+def _run(config: RunConfig, out: Path, engine: engines.Engine, resources: Resources) -> None:
+    if engine == "local" and resources != Resources():
+        raise MIVFLError("--cpus, --gpus and --ray-address need --engine simulation.")
+    with (
+        terminal.progress_bars() as report,
+        engines.running(config, out, engine, resources, report),
+    ):
+        pass
+    terminal.summarise(out)
+
+
+def _write_partition(
+    folder: Path, labels: "pd.DataFrame", tables: "Sequence[pd.DataFrame]"
+) -> list[Path]:
+    from mivfl_flwr.tables.writing import write_csv
+
+    write_csv(labels, folder / "labels.csv")
+    files = [folder / f"party-{number}.csv" for number in range(1, len(tables) + 1)]
+    for table, file in zip(tables, files, strict=True):
+        write_csv(table, file)
+    return files

@@ -1,0 +1,77 @@
+"""Add the references to a finished run."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mivfl_flwr.config import RunConfig
+from mivfl_flwr.messages import ALL, SELECTED
+from mivfl_flwr.tables.table import Table
+from mivfl_flwr.tables.writing import write_csv
+from simulations.comparison import references
+from simulations.comparison.pool import Pool
+from simulations.engines.resources import Resources
+from strategies.job import Progress
+
+WARNING = "The references pool the parties' columns and labels, so this is for simulations only."
+
+
+def compare(
+    run: Path, config: RunConfig, resources: Resources, report: Callable[[Progress], None]
+) -> None:
+    """Fit every reference as a Ray task on the run's split, and write the comparison there."""
+    pool = Pool.of(run, config)
+    tasks: list[Callable[[], Any]] = [
+        partial(references.isi, pool),
+        partial(references.boosting, pool),
+        *(partial(references.alone, pool, party, config) for party in config.parties),
+    ]
+    results = {}
+    with resources.cluster():
+        for position, result in resources.run(tasks):
+            results[position] = result
+            report(Progress("Fitting the references", len(results), len(tasks)))
+    isi, boosting, *alone = (results[position] for position in range(len(tasks)))
+
+    own = json.loads((run / "metrics.json").read_text())["test"]
+    rankings = _rankings(run, isi.readings.importance)
+    comparison = {
+        "warning": WARNING,
+        "test": {
+            "mivfl": own[ALL],
+            "mivfl_selected": own[SELECTED],
+            "pooled_isi": isi.scores,
+            "pooled_isi_shallow": isi.shallow_scores,
+            "pooled_boosting": boosting,
+        },
+        "alone": dict(zip(config.parties, alone, strict=True)),
+        "isi": {"shallow": isi.shallow, "alpha": isi.alpha, "chosen": isi.chosen},
+        "agreement": agreement(rankings["mivfl"], rankings["isi"], pool.model.k),
+    }
+    (run / "comparison.json").write_text(json.dumps(comparison, indent=2, allow_nan=False) + "\n")
+    write_csv(rankings.reset_index(), run / "rankings.csv")
+    isi.readings.write(run)
+
+
+def agreement(left: pd.Series, right: pd.Series, k: int) -> dict[str, float | None]:
+    """Return Spearman's correlation of two rankings, and how many of their top k are the same."""
+    defined = left.nunique() > 1 and right.nunique() > 1
+    leaders = (side[side > 0].nlargest(k).index for side in (left, right))
+    return {
+        "spearman": float(left.corr(right, "spearman")) if defined else None,
+        "k": k,
+        "common_in_top_k": len(next(leaders).intersection(next(leaders))),
+    }
+
+
+def _rankings(run: Path, isi: pd.Series) -> pd.DataFrame:
+    """Put each column's share of MI-VFL's explanations beside its share of ISI's model."""
+    reasons = Table.read_output(run / "explanations.csv").frame.astype({"importance": np.float64})
+    totals = reasons.groupby(["party", "feature"])["importance"].sum()
+    shares = (totals / (totals.sum() or 1)).reindex(isi.index, fill_value=0)
+    return pd.DataFrame({"mivfl": shares, "isi": isi}).sort_values("mivfl", ascending=False)

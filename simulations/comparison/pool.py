@@ -1,0 +1,61 @@
+"""All parties' columns in one table, read as a finished run read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mivfl_flwr import folders
+from mivfl_flwr.config import LABELS, RunConfig
+from mivfl_flwr.party.dataset import Dataset
+from mivfl_flwr.party.encoding import Encoder
+from mivfl_flwr.party.model import Shelf
+from mivfl_flwr.tables.table import Table
+from strategies.labels import SPLIT_NAMES, Labels
+from strategies.model import ServerModel
+from strategies.pipelines import load_model
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A run's rows and split, with a column for each of `model.columns` that is not muted."""
+
+    model: ServerModel
+    ids: list[str]
+    split: NDArray[Any]  # (n,)
+    labels: NDArray[Any]  # (n,)
+    encoders: dict[int, Encoder]  # by position among the model's columns
+    values: pd.DataFrame  # numbers, or the numbers of levels, under those positions
+
+    @classmethod
+    def of(cls, run: Path, config: RunConfig) -> Self:
+        model, rows = load_model(run), Table.read_output(run / "split.csv")
+        ids = rows.ids("id")
+        encoders, values = {}, {}
+        for party, file in zip(config.parties, config.data, strict=True):
+            data = Dataset(file, *config.for_file(party))
+            saved = Shelf(folders.party_folder(run, party), model.id, party).model()
+            for position, encoder in zip(model.positions(party), saved.encoders, strict=True):
+                if not model.columns[position].muted:
+                    encoders[position], values[position] = encoder, data.values(encoder, [*ids])
+        key, reading = config.for_file(LABELS)
+        labels = Labels(config.labels or "", model.target.name, key, config.settings, reading)
+        split = np.array([SPLIT_NAMES.index(name) for name in rows.cells("split")])
+        return cls(model, ids, split, labels.of(ids), encoders, pd.DataFrame(values))
+
+    def inputs(self, values: pd.DataFrame) -> NDArray[Any]:
+        """Encode rows of `values` as the parties do: (n, P)."""
+        return np.hstack([e.encode(values[i].to_numpy()) for i, e in self.encoders.items()])
+
+    def keepers(self) -> NDArray[Any]:
+        """Return the position of the column that speaks for each input: (P,)."""
+        keepers = [self.model.columns[i].keeper for i in self.encoders]
+        return np.repeat(keepers, [len(encoder.centre) for encoder in self.encoders.values()])
+
+    def names(self, positions: Any) -> pd.MultiIndex:
+        columns = [self.model.columns[i] for i in positions]
+        pairs = [(column.party, column.name) for column in columns]
+        return pd.MultiIndex.from_tuples(pairs, names=["party", "feature"])

@@ -1,0 +1,108 @@
+"""The models that MI-VFL is compared with. Each is scored on the run's test rows."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import logit
+from sklearn import ensemble
+
+from isi import ISIClassifier, ISIRegressor
+from mivfl_flwr.config import RunConfig
+from mivfl_flwr.devices import assigned_device
+from mivfl_flwr.messages import ALL
+from simulations.comparison import readings
+from simulations.comparison.pool import Pool
+from simulations.engines.local import client, direct
+from strategies import scoring
+from strategies.labels import TEST, TRAIN, VALIDATION
+from strategies.pipelines import Training
+
+Scores = dict[str, float | None]
+
+PENALTIES = (0.03, 0.003, 0.0003)
+MOST_LEVELS = 255  # that gradient boosting takes in a category
+SURE = 1e-7  # how near a probability may come to 0 or 1
+
+
+@dataclass(frozen=True)
+class Interpretation:
+    """What pooled ISI found."""
+
+    scores: Scores
+    shallow_scores: Scores
+    chosen: str
+    shallow: str
+    alpha: float
+    readings: readings.Readings
+
+
+def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
+    """Train by the same method, on the same rows and split, with one party's columns."""
+    model, target = pool.model, pool.model.target
+    same = {"task": target.task, "positive": target.positive}
+    settings = model.settings.model_copy(update={**same, "k": None, "masked_rounds": 1})
+    labels = pd.DataFrame({model.id_column: pool.ids, target.name: pool.labels})
+    job = Training(labels, target.name, [party], model.id_column, settings)
+    with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
+        job.run(direct({party: client(config, party, Path(folder))}))
+    scores: Scores = job.results().metrics["test"][ALL]
+    return scores
+
+
+def boosting(pool: Pool) -> Scores:
+    """Fit gradient boosting to the training and validation rows."""
+    x, y, test = pool.values.to_numpy(copy=True), _targets(pool), pool.split == TEST
+    categorical = np.array([encoder.type == "categorical" for encoder in pool.encoders.values()])
+    x[categorical & (x >= MOST_LEVELS)] = np.nan
+    options = {"categorical_features": categorical, "random_state": _seed(pool)}
+    if pool.model.target.task == "regression":
+        model = ensemble.HistGradientBoostingRegressor(**options)
+    else:  # Its default stops early only on large tables, and overfits small ones.
+        enough = bool(np.bincount(y[~test]).min() >= 10)
+        model = ensemble.HistGradientBoostingClassifier(**options, early_stopping=enough)
+    return _score(pool, model.fit(x[~test], y[~test]), x, TEST)
+
+
+def isi(pool: Pool) -> Interpretation:
+    """Fit ISI to the training rows, with the penalty that is best on the validation rows."""
+    x, y, training = pool.inputs(pool.values), _targets(pool), pool.split == TRAIN
+    regression = pool.model.target.task == "regression"
+    kind, shallow = (ISIRegressor, "lasso") if regression else (ISIClassifier, "logistic")
+    options: dict[str, Any] = {"device": assigned_device(), "random_state": _seed(pool)}
+    fits = [
+        kind(shallow, alpha=alpha, predict_with="shallow", **options).fit(x[training], y[training])
+        for alpha in PENALTIES
+    ]
+    error = "rmse" if regression else "log_loss"
+    model = min(fits, key=lambda fit: _score(pool, fit, x, VALIDATION)[error] or 0)
+    shallow_scores, found = _score(pool, model, x, TEST), readings.read(model, pool)
+    scores = _score(pool, model.set_params(predict_with="best"), x, TEST)
+    return Interpretation(scores, shallow_scores, model.chosen_, shallow, model.alpha, found)
+
+
+def _seed(pool: Pool) -> int:
+    return pool.model.settings.seed % 2**32
+
+
+def _targets(pool: Pool) -> NDArray[Any]:
+    """Return values in the target's units, or class numbers with 1 for the positive class."""
+    target = pool.model.target
+    if target.task == "regression":
+        return pool.labels
+    encoded = target.encode(pool.labels)
+    return np.asarray(encoded[:, 0] if target.task == "binary" else encoded.argmax(1), int)
+
+
+def _score(pool: Pool, model: Any, x: NDArray[Any], part: int) -> Scores:
+    target, rows = pool.model.target, pool.split == part
+    if target.task == "regression":
+        logits = target.encode(model.predict(x[rows])).astype(float)
+    else:
+        chances = model.predict_proba(x[rows]).clip(SURE, 1 - SURE)
+        logits = logit(chances[:, 1:]) if target.task == "binary" else np.log(chances)
+    return scoring.score(target, logits, pool.labels[rows])

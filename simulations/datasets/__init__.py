@@ -1,0 +1,1 @@
+"""Data sets for experiments: public ones, and the papers' synthetic ones."""

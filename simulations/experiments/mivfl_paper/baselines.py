@@ -1,0 +1,129 @@
+"""References that pool all parties' columns, on the same split as the federated run."""
+
+import copy
+import time
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from sklearn import ensemble, metrics
+from torch import Tensor, nn
+
+from mivfl_flwr.maths.selection import top_k_mask
+from mivfl_flwr.maths.tensors import batches, repeatable
+from simulations.datasets.vertical import VerticalData
+from simulations.experiments.mivfl_paper.federated import identification, labels_of
+from strategies.labels import TEST, TRAIN, VALIDATION
+
+LIBRARIES = ("captum", "lime", "shap")
+EPOCHS = 40
+
+
+def missing_libraries() -> list[str]:
+    return [name for name in LIBRARIES if find_spec(name) is None]
+
+
+def boosting(data: VerticalData, seed: int) -> dict[str, float]:
+    """Score scikit-learn's gradient boosting, fitted to the training and validation rows."""
+    split, task = _split(data, seed)
+    test = split == TEST
+    text = data.features.select_dtypes(exclude="number").columns
+    x, y = data.features.astype(dict.fromkeys(text, "category")), data.labels
+    if task == "regression":
+        regressor = ensemble.HistGradientBoostingRegressor(random_state=seed)
+        return {"r2": regressor.fit(x[~test], y[~test]).score(x[test], y[test])}
+    # Its default stops early only on large tables, and overfits small ones.
+    model = ensemble.HistGradientBoostingClassifier(random_state=seed, early_stopping=True)
+    scores = {"accuracy": model.fit(x[~test], y[~test]).score(x[test], y[test])}
+    if task == "binary":
+        ranks = model.decision_function(x[test])
+        scores["auroc"] = metrics.roc_auc_score(y[test], ranks)
+        scores["auprc"] = metrics.average_precision_score(y[test], ranks)
+    return scores
+
+
+def attributions(data: VerticalData, seed: int, *, quick: bool) -> dict[str, float]:
+    """Explain a pooled network's log-odds by each library, and score its top k."""
+    split, _ = _split(data, seed)
+    x = torch.tensor(data.features.to_numpy(), dtype=torch.float32)
+    test = np.flatnonzero(split == TEST)
+    with repeatable(seed), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        network = _pooled_network(x, torch.tensor(data.labels).float()[:, None], split)
+        figures = {"auroc": metrics.roc_auc_score(data.labels[test], network(x[test]).detach())}
+        for name, (prepare, count) in _METHODS.items():
+            explain, rows = (
+                prepare(network, x[split == TRAIN], seed),
+                test[: 10 if quick else count],
+            )
+            start = time.perf_counter()
+            scores = torch.as_tensor(explain(x[rows])).abs()
+            figures[f"{name}.ms_per_row"] = 1000 * (time.perf_counter() - start) / len(rows)
+            counts = pd.DataFrame(top_k_mask(scores, data.k).numpy(), rows, data.features.columns)
+            figures |= {f"{name}.{key}": v for key, v in identification(counts, data).items()}
+    return figures
+
+
+def _split(data: VerticalData, seed: int) -> tuple[NDArray[Any], str]:
+    labels = labels_of(data, seed)
+    return labels.split(labels.ids), labels.describe(labels.ids, labels.ids).task
+
+
+def _pooled_network(x: Tensor, y: Tensor, split: NDArray[Any]) -> nn.Module:
+    """Train an MLP, and keep the epoch with the best validation loss."""
+    network = nn.Sequential(
+        nn.Linear(x.shape[1], 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1)
+    )
+    loss, (inputs, targets) = nn.BCEWithLogitsLoss(), (t[split == TRAIN] for t in (x, y))
+    optimiser = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=0.1, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS)
+    candidates = []
+    for _ in range(EPOCHS):
+        for batch in batches(len(inputs), 512, len(inputs) // 512 + 1):
+            optimiser.zero_grad()
+            loss(network(inputs[batch]), targets[batch]).backward()
+            optimiser.step()
+        schedule.step()
+        held_out = loss(network(x[split == VALIDATION]), y[split == VALIDATION]).item()
+        candidates.append((held_out, copy.deepcopy(network)))
+    return min(candidates, key=lambda candidate: candidate[0])[1].eval()
+
+
+Explain = Callable[[Tensor], Any]
+
+
+def _deep_shap(network: nn.Module, training: Tensor, seed: int) -> Explain:
+    import shap
+
+    explainer = shap.DeepExplainer(network, training[:100])
+    return lambda rows: explainer.shap_values(rows, check_additivity=False)[:, :, 0]
+
+
+def _lime(network: nn.Module, training: Tensor, seed: int) -> Explain:
+    from lime.lime_tabular import LimeTabularExplainer
+
+    explainer = LimeTabularExplainer(training.numpy(), mode="regression", random_state=seed)
+
+    def predict(rows: NDArray[Any]) -> Any:
+        return network(torch.tensor(rows).float()).detach().numpy()[:, 0]
+
+    def weights(row: Tensor) -> list[float]:
+        found = explainer.explain_instance(row.numpy(), predict, num_features=len(row))
+        return [weight for _, weight in sorted(found.local_exp[1])]
+
+    return lambda rows: [weights(row) for row in rows]
+
+
+def _saliency(network: nn.Module, training: Tensor, seed: int) -> Explain:
+    from captum.attr import Saliency
+
+    return lambda rows: Saliency(network).attribute(rows.requires_grad_(), target=0)
+
+
+# Each method, and how many test rows it explains.
+_METHODS = {"shap": (_deep_shap, 2000), "lime": (_lime, 200), "saliency": (_saliency, 10_000)}

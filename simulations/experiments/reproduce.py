@@ -1,0 +1,53 @@
+"""Run an experiment, then print and save its tables and pictures."""
+
+import io
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.storage import write_atomically
+from simulations import terminal
+from simulations.experiments.isi_paper import catalogue as isi_paper
+from simulations.experiments.lab import Lab, Seeds
+from simulations.experiments.mivfl_paper import catalogue as mivfl_paper
+from simulations.experiments.sheets import Picture, Sheet
+
+EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[Sheet | Picture]]] = {
+    **mivfl_paper.EXPERIMENTS,
+    **isi_paper.EXPERIMENTS,
+}
+
+
+def reproduce(name: str, lab: Lab, trials: int | None = None) -> None:
+    """Write an experiment's files to the lab's folder, running only unfinished trials."""
+    if name not in EXPERIMENTS:
+        raise MIVFLError(f"There is no experiment {name!r}. Choose from {', '.join(EXPERIMENTS)}.")
+    lab.resources.check()
+    exhibits = EXPERIMENTS[name](lambda usual: range(trials or (1 if lab.quick else usual)))
+    with terminal.progress_bars() as report:
+        lab.complete([trial for exhibit in exhibits for trial in exhibit.trials()], report)
+
+    stem = lab.out / (f"{name}-quick" if lab.quick else name)
+    if sheets := [exhibit for exhibit in exhibits if isinstance(exhibit, Sheet)]:
+        _publish(name, sheets, lab, stem)
+    for picture in (exhibit for exhibit in exhibits if isinstance(exhibit, Picture)):
+        picture.figure(lab).savefig(image := io.BytesIO(), format="png", dpi=120)
+        write_atomically(Path(f"{stem}{picture.letter}.png"), image.getvalue())
+        terminal.say(f"Drew {stem}{picture.letter}.png")
+    if lab.quick:
+        terminal.say("Quick mode only checks that all runs. Its figures mean little.", "yellow")
+
+
+def _publish(name: str, sheets: list[Sheet], lab: Lab, stem: Path) -> None:
+    lines = []
+    for sheet in sheets:
+        header, rows = ["", *sheet.columns], sheet.as_text(lab)
+        terminal.show(sheet.title, header, rows)
+        grid = [header, ["---"] * len(header), *rows]
+        lines += [f"**{sheet.title}**", "", *(f"| {' | '.join(row)} |" for row in grid), ""]
+    tables = {"experiment": name, "quick": lab.quick, "tables": [s.as_json(lab) for s in sheets]}
+    write_atomically(stem.with_suffix(".json"), json.dumps(tables, indent=1).encode())
+    write_atomically(stem.with_suffix(".md"), "\n".join(lines).encode())
+    terminal.say("\nFigures with ± are means and standard deviations over seeds; others ran once.")
+    terminal.say(f"The tables are in {stem}.json and {stem}.md")
