@@ -1,0 +1,71 @@
+"""A SuperLink and its SuperNodes on loopback, with TLS and node authentication."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import tomli_w
+from credentials import write_certificates, write_node_key
+
+from simulations.engines.flower import flwr_run, write_connection
+from simulations.engines.offline import offline_environment
+from simulations.engines.processes import free_port, kill, serving, started
+from simulations.scaffold import init
+from strategies.job import Progress
+
+LINK = "superlink"
+
+
+class Federation(ExitStack):
+    """Leaving the `with` block stops every process. `home` holds the keys, `logs` the logs."""
+
+    def __init__(self, home: Path, logs: Path) -> None:
+        super().__init__()
+        self.home, self.logs, self.port = home, logs, free_port()
+        self.environment = offline_environment(home)
+        self.processes: dict[str, subprocess.Popen[str]] = {}
+        write_certificates(home)
+        write_connection(home, self.port, {"root-certificates": str(home / "ca.crt")})
+        init(home / "app")
+
+    def start_link(self) -> None:
+        """Start the coordinator's SuperLink. Its database remembers the registered nodes."""
+        command = [
+            *("flower-superlink", "--database", str(self.home / "state.db")),
+            *("--ssl-ca-certfile", str(self.home / "ca.crt")),
+            *("--ssl-certfile", str(self.home / "server.pem")),
+            *("--ssl-keyfile", str(self.home / "server.key")),
+            *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
+        ]
+        server = serving(command, self.environment, self.port, self.logs / f"{LINK}.log")
+        self.processes[LINK] = self.enter_context(server)
+
+    def register(self, party: str) -> None:
+        """Make a party's key, and tell the SuperLink to admit it."""
+        command = ["flwr", "supernode", "register", str(write_node_key(self.home / party))]
+        subprocess.run(command, env=self.environment, check=True, capture_output=True)
+
+    def start_node(self, party: str, node_config: dict[str, str]) -> None:
+        """Start a party's SuperNode."""
+        pairs = (f"{key}={json.dumps(value)}" for key, value in node_config.items())
+        command = [
+            *("flower-supernode", "--superlink", f"127.0.0.1:{self.port}"),
+            *("--root-certificates", str(self.home / "ca.crt")),
+            *("--auth-supernode-private-key", str(self.home / party)),
+            *("--host", "127.0.0.1", "--port", str(free_port())),
+            *("--node-config", " ".join(pairs)),
+        ]
+        log = self.enter_context((self.logs / f"{party}.log").open("a"))
+        self.processes[party] = self.enter_context(started(command, self.environment, log.fileno()))
+
+    def kill(self, name: str) -> None:
+        kill(self.processes[name])
+        self.processes[name].wait()
+
+    def run(self, config: dict[str, object], report: Callable[[Progress], None]) -> None:
+        """Submit a run with `flwr run`, and follow it to its end."""
+        file = self.home / "run-config.toml"
+        file.write_text(tomli_w.dumps(config), encoding="utf-8")
+        flwr_run(self.home / "app", self.environment, report, "--run-config", str(file))

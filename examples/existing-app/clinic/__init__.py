@@ -1,0 +1,1 @@
+"""Two sites that hold different measurements of the same patients."""
