@@ -1,0 +1,85 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from flwr.supercore.task_identity import TaskIdentity
+from hypothesis import settings
+
+from mivfl_flwr import Settings
+from simulations import cli
+from simulations.engines.offline import OFFLINE
+from strategies import MIVFLStrategy
+from tests.support import QUICK, Federation, lenders
+
+os.environ.update(OFFLINE)
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep Flower and Ray on one worker, so that two clusters never race for a port."""
+    for item in items:
+        if item.get_closest_marker("flower"):
+            item.add_marker(pytest.mark.xdist_group("flower"))
+
+
+@dataclass
+class Trained:
+    federation: Federation
+    labels: list[str]
+    parties: list[str]
+    run: Path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """One finished run of `mivfl train --k 3`, which no test may change."""
+    folder, federation = tmp_path_factory.mktemp("trained"), lenders(1500)
+    labels, parties = federation.write(folder / 'it\'s a "data", set')
+    run = folder / "run"
+    cli.app(["train", *labels, *parties, "--k", "3", "--out", str(run)], standalone_mode=False)
+    return Trained(federation, labels, parties, run)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `mivfl` in this process, and return its exit status and all that it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["mivfl", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def inside_a_run(monkeypatch):
+    """Let Flower make messages, and spare the tests the waits that real nodes need."""
+    for name in ("_run_id", "_node_id", "_task_id"):
+        monkeypatch.setattr(TaskIdentity, name, 1)
+    for name in ("roster.GATHERING", "roster.PAUSE", "courier.STRAGGLERS"):
+        monkeypatch.setattr(f"strategies.{name}", 0)
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    """The node configs of the lenders' SuperNodes."""
+    lenders().write(tmp_path)
+    return [
+        {"party": party, "data": f"{tmp_path / party}.csv", "state-dir": str(tmp_path / party)}
+        for party in ("telco", "bureau", "bank")
+    ]
+
+
+@pytest.fixture
+def strategy():
+    """Make a strategy for the lenders."""
+    federation = lenders()
+    return lambda **settings: MIVFLStrategy(
+        federation.labels, "y", federation.tables, settings=Settings(**QUICK | settings)
+    )
