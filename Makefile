@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 READY := .venv/.installed
 
 .PHONY: install demo test lint format
@@ -8,7 +9,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[baselines,dev]'
+	$(INSTALL) '.[baselines,dev,psi]' || $(INSTALL) '.[baselines,dev]' # some systems lack a PSI wheel
 	touch $@
 
 demo: $(READY)

@@ -12,16 +12,18 @@ import pandas as pd
 
 from mivfl_flwr import MIVFLError, PartyClient, Reading, Settings, folders
 from mivfl_flwr.config import LABELS
+from mivfl_flwr.party.policy import SIMULATED
+from mivfl_flwr.report.views import Views
 from mivfl_flwr.results import Results
 from mivfl_flwr.settings import DEFAULT_ID
 from mivfl_flwr.sources import Source
 from simulations.engines.local import direct
-from strategies.model import ServerModel
-from strategies.pipelines import Explaining, Training, load_model
+from strategies.model import ServerModel, load_model
+from strategies.pipelines import Explaining, Training
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Views):
     """Predictions and their reasons, as in `predictions.csv` and `explanations.csv`."""
 
     predictions: pd.DataFrame = field(repr=False)
@@ -51,13 +53,15 @@ class Model(Explanation):
         *,
         ids: Iterable[object] | None = None,
         k: int | None = None,
+        toward: str | int | None = None,
+        labels: Source | None = None,
     ) -> Explanation:
-        """Predict and explain `ids`, or every row that all the parties' tables hold."""
-        if sorted(map(str, parties)) != sorted(self._model.parties):
-            raise MIVFLError(
-                f"The model needs the parties {self._model.parties}, not {[*parties]}."
-            )
-        job = Explaining(self._model, ids, k)
+        """Predict and explain `ids`, or every row that the model can score.
+
+        `toward` asks for reasons for one outcome, and `labels` scores the predictions.
+        """
+        later = None if labels is None else self._model.outcomes(labels)
+        job = Explaining(self._model, ids, k, parties=parties, toward=toward, outcomes=later)
         job.run(direct(_clients(parties, self._folder, self._model)))
         results = job.results()
         return Explanation(results.predictions, results.explanations, results.metrics)
@@ -120,6 +124,7 @@ def _clients(
             folders.party_folder(run, name),
             id_column=model.files.get(name, {}).get("id", model.id_column),
             reading=Reading.among(model.files.get(name, {})),
+            policy=model.files.get(name, {}).get("policy", SIMULATED),
         )
         for name, table in zip(map(str, parties), parties.values(), strict=True)
     }

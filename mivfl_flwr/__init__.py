@@ -4,6 +4,7 @@ Names are imported on first use, because a deployed party starts a new process, 
 pays for its imports, with every message.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +12,21 @@ if TYPE_CHECKING:
     from mivfl_flwr.errors import MIVFLError, PartyError
     from mivfl_flwr.party.client import PartyClient
     from mivfl_flwr.party.handlers import add_party
+    from mivfl_flwr.party.policy import Policy
     from mivfl_flwr.reading import Reading
     from mivfl_flwr.settings import Settings
 
 __version__ = "0.1.0"
-__all__ = ["MIVFLError", "PartyClient", "PartyError", "Reading", "Settings", "add_party"]
+__all__ = ["MIVFLError", "PartyClient", "PartyError", "Policy", "Reading", "Settings", "add_party"]
+
+# The protobuf release that openmined-psi pins says this of each of Flower's modules.
+warnings.filterwarnings("ignore", "Protobuf gencode version .* one major version older")
 
 _HOMES = {
     "MIVFLError": "errors",
     "PartyClient": "party.client",
     "PartyError": "errors",
+    "Policy": "party.policy",
     "Reading": "reading",
     "Settings": "settings",
     "add_party": "party.handlers",

@@ -8,12 +8,13 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.reading import Reading, as_list
+from mivfl_flwr.reading import Reading
 from mivfl_flwr.records import problems
 from mivfl_flwr.settings import (
     DEFAULT_ID,
     DEFAULT_TIMEOUT,
     Settings,
+    as_list,
     check_party_names,
 )
 
@@ -26,7 +27,7 @@ class RunConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
-    action: Literal["train", "explain"] = "train"
+    action: Literal["train", "explain", "dry-run"] = "train"
     labels: Path | None = None
     target: str | None = None
     id: str = DEFAULT_ID
@@ -34,6 +35,7 @@ class RunConfig(BaseModel):
     data: list[Path] = []  # the files of simulated parties, in the order of `parties`
     model: Path | None = None
     ids: Path | None = None
+    toward: str | None = None
     dataset: str | None = None
     out: Path | None = None
     overwrite: bool = False
@@ -73,17 +75,29 @@ class RunConfig(BaseModel):
     def for_file(self, name: str) -> tuple[str, Reading]:
         """Return the ID column and the options of one party's file, or of the LABELS."""
         own = {key.replace("-", "_"): value for key, value in self.files.get(name, {}).items()}
+        own.pop("policy", None)
         return str(own.pop("id", self.id)), Reading(**self.reading.model_dump() | own)
+
+    def policy_of(self, party: str) -> Path | None:
+        """Return the policy file of a simulated party."""
+        path = self.files.get(party, {}).get("policy")
+        return Path(path) if path else None
 
     def options_of(self, name: str) -> dict[str, Any]:
         """Return one file's ID column and options, as an entry of `files`."""
         id_column, reading = self.for_file(name)
-        return {"id": id_column, **reading.model_dump(mode="json", exclude_defaults=True)}
+        policy = {"policy": str(path)} if (path := self.policy_of(name)) else {}
+        return {"id": id_column, **reading.model_dump(mode="json", exclude_defaults=True), **policy}
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the parties take their data from this config."""
+        return bool(self.data) or self.is_demo
 
     @property
     def is_demo(self) -> bool:
         """Whether no data is named, so that the run trains on scikit-learn's."""
-        return self.action == "train" and not (self.labels or self.target or self.data)
+        return self.action != "explain" and not (self.labels or self.target or self.data)
 
     @property
     def saved_run(self) -> Path | None:

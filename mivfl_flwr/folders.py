@@ -13,11 +13,14 @@ from mivfl_flwr.errors import MIVFLError
 DEMO_DATA = "demo-data"
 
 # The files that each kind of output may hold. Overwriting never removes any other.
-EXPLANATION = r"(predictions|predictions-selected|explanations)\.csv|summary\.json"
+DRY_RUN = r"(overlaps|columns)\.csv|summary\.json"
+EXPLANATION = (
+    r"(predictions|predictions-selected|explanations)\.csv|(summary|metrics)\.json|report\.html"
+)
 RUN = (
     EXPLANATION
-    + r"|(split|overlaps|columns)\.csv|metrics\.json"
-    + r"|model/(server|parties/[^/]+/[0-9a-f]{16}/(party|rows-\d+))\.safetensors"
+    + r"|(split|overlaps|columns)\.csv"
+    + r"|model/(server|parties/[^/]+/[0-9a-f]{16}/(party|scored|rows-\d+))\.safetensors"
 )
 COMPARISON = (
     RUN + r"|comparison\.json|rankings\.csv|isi-(importance|impact|adaptability)\.(csv|png)"

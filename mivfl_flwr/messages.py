@@ -6,6 +6,7 @@ are all that ever leaves a party.
 
 Shapes use n for rows, d for the party's features, C for logits and E for the width of
 the embedding. A party's output for a row is its C logits followed by its embedding.
+A request names, and has rows for, only IDs that its party holds.
 """
 
 from typing import Annotated, Literal
@@ -19,13 +20,14 @@ PROTOCOL = 1
 
 # The predictors of every model: from all columns, from the k selected, from the rest.
 ALL, SELECTED, UNSELECTED = "all_features", "selected", "unselected"
+# The predictor that sees only random masks, and so cannot read an answer from a mask.
+JUDGE = "judge"
 # A party's other networks: its sub-explainer, and its weight network with the
 # representation module behind it.
 EXPLAINER, SUPPRESSOR = "explainer", "suppressor"
 
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
-RowIds = list[str | None]
-"""The rows in play, in order. None stands for a row that this party lacks."""
+Action = Literal["train", "explain"]
 
 
 # ---- Notices: server to party ----------------------------------------------------------
@@ -67,11 +69,12 @@ Notice = Annotated[Mute | Build | Keep | Drop, Field(discriminator="kind")]
 
 
 class Hello(Record):
-    """Ask who is there. Only the named parties tell their IDs."""
+    """Ask who is there, and which rows the named parties hold."""
 
     kind: Literal["hello"] = "hello"
     parties: list[str]
-    needs_model: bool
+    action: Action
+    blinded: Array | None = None  # the server's IDs under its key; None asks for plain IDs
 
 
 class RollCall(Record):
@@ -85,21 +88,24 @@ class Prepare(Record):
     """Name the training and validation rows, for the party to encode."""
 
     kind: Literal["prepare"] = "prepare"
-    ids: RowIds
-    training: Array  # (n,) bool: the rows that encoders and sketches may see
+    ids: list[str]
+    training: Array  # (n,) bool: the rows that encoders may see
+    sketched: Array | None  # (n,) bool: those of them to sketch, the same at every party
     target: str  # the label column's name, which must not become a feature
+    split_column: str | None = None  # nor must this one
+    exclude: list[str] = []  # nor these, by the names that the server knows
+    dry: bool = False  # describe the features, and store nothing
     method: Method
     seed: int
     logits: int
     embedding: int
-    sketch: bool
 
 
 class Feedback(Record):
     """Where the joint predictor stands on the rows of a `Train` request."""
 
     logits: Array  # (n, C)
-    weight: float  # w_m, by which this party's logits are multiplied
+    weight: Array  # (n, 1) or (1, 1): w_m, by which this party's logits are multiplied
     jacobian: Array  # (n, C, E): of the logits, by this party's embedding
     mask: Array | None  # (n, d) bool: the features that were shown
     steps: int
@@ -115,6 +121,14 @@ class Drill(Record):
     nudges: Array | None = None  # (contrasted, C): to add to their weights after training
 
 
+class Probe(Record):
+    """Run the judge on some rows, under several masks."""
+
+    rows: Array  # (n,) positions among the rows in play
+    lists: Array  # (U, d) bool: masks that are the same for every row
+    masks: Array  # (V, n, d) bool
+
+
 class Train(Record):
     """One bulk round. The targets reveal the training labels."""
 
@@ -124,10 +138,11 @@ class Train(Record):
     rows: Array  # (n,) positions among the prepared rows
     targets: Array  # (n, C)
     drills: dict[str, Drill]
+    probe: Probe | None = None
 
 
 class FitExplainer(Record):
-    """Fit the explainer to the all-features predictor, and score the prepared rows."""
+    """Score the prepared rows. The fast method first fits the explainer to its predictor."""
 
     kind: Literal["fit-explainer"] = "fit-explainer"
     sensitivity: Array  # (prepared rows, C + E): of the prediction, by this party's output
@@ -162,7 +177,7 @@ class Predict(Record):
     """Ask for the saved all-features predictor's outputs."""
 
     kind: Literal["predict"] = "predict"
-    ids: RowIds
+    ids: list[str]
     save: bool  # training has just ended: first save the kept weights and drop the rest
 
 
@@ -170,20 +185,23 @@ class Nominate(Record):
     """Ask for each row's k best features, and for those that share a slot with others."""
 
     kind: Literal["nominate"] = "nominate"
-    ids: RowIds
+    ids: list[str]
     sensitivity: Array  # (n, C + E)
     k: int
     grouped: list[int]
+    signed: bool = False  # rank by effect, and give only features that raise the verdict
 
 
 class Justify(Record):
     """Ask for the effects of the chosen features, and for predictions with and without."""
 
     kind: Literal["justify"] = "justify"
-    ids: RowIds
+    ids: list[str]
     sensitivity: Array  # (n, C + E)
     mask: Array  # (n, d) bool
+    effects: bool
     predictors: list[str]
+    probe: Probe | None = None
 
 
 Request = (
@@ -205,13 +223,28 @@ class Instruction(Record):
 # ---- Replies: party to server ----------------------------------------------------------
 
 
+class Terms(Record):
+    """The parts of a party's policy that the server needs in order to ask for no more."""
+
+    embeddings: bool = True
+    effects: bool = True
+    sketches: bool = True
+    max_scored: int | None = None
+    sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
+
+
 class Welcome(Record):
-    """The party's IDs, in the clear and sorted."""
+    """The party's side of a private set intersection, or else its IDs in the clear."""
 
     kind: Literal["welcome"] = "welcome"
-    ids: list[str]
+    rows: int
+    ids: list[str] | None = None  # sorted
+    reblinded: Array | None = None  # the server's IDs under both keys
+    blinded: Array | None = None  # its own under its key
+    id_shape: str = Field("", max_length=40)  # the commonest pattern, such as "AA-999"
     format: str = ""  # how its file was read, such as "tab-separated utf-16"
     by_position: bool = False  # it has no IDs, and numbers its rows from 0
+    terms: Terms = Field(default_factory=Terms)
 
 
 class Present(Record):
@@ -232,7 +265,8 @@ class Feature(Record):
     name: str
     type: Literal["numeric", "categorical"]
     read_as: str  # in words, such as "dates, day first"
-    filled: float = Field(gt=0, le=1)  # share of the training rows that have a value
+    group: str | None = None  # the worded reason that it is part of
+    filled: float = Field(ge=0, le=1)  # share of the training rows that have a value
     order: Array | None = None  # packed bits: how the column orders the rows
     amounts: Array | None = None  # packed bits: a numeric column's standardised values
     grouping: Array | None = None  # packed bits: which rows have equal values
@@ -243,6 +277,7 @@ class Prepared(Record):
 
     kind: Literal["prepared"] = "prepared"
     features: list[Feature]
+    excluded: list[str] = []  # the request's exclusions that name one of its columns
     notes: list[str]
 
 
@@ -252,6 +287,7 @@ class Outputs(Record):
     kind: Literal["outputs"] = "outputs"
     outputs: dict[str, Array]  # (n, C + E)
     pulls: dict[str, Array] = {}  # (contrasted, C): the mean of residual times value
+    probed: Array | None = None  # (n, U + V, C + E)
     notes: list[str] = []
 
 
@@ -269,7 +305,7 @@ class Activations(Record):
 
 
 class Scores(Record):
-    """The explainer's scores: how far a feature moves the prediction."""
+    """The explainer's scores: how far a feature moves the prediction. Or, if asked, effects."""
 
     kind: Literal["scores"] = "scores"
     scores: Array  # (n, d), zero for a feature that is not nominated
@@ -280,8 +316,9 @@ class Reasons(Record):
     """Signed effects of the chosen features, and the masked predictors' outputs."""
 
     kind: Literal["reasons"] = "reasons"
-    effects: Array  # (n, d), zero for a feature that was not chosen
+    effects: Array | None  # (n, d), zero for a feature that was not chosen
     outputs: dict[str, Array]  # (n, C + E)
+    probed: Array | None = None  # (n, U + V, C + E)
 
 
 class Failure(Record):

@@ -1,13 +1,12 @@
 """How to read one file, wherever that is not plain from the file itself."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.settings import Choices
+from mivfl_flwr.settings import Choices, as_list
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal[".", ","]
@@ -43,6 +42,9 @@ class Reading(Choices):
     categorical: tuple[str, ...] = Field((), description="Columns to read as categories.")
     dates: tuple[str, ...] = Field((), description="Columns to read as dates.")
     drop: tuple[str, ...] = Field((), description="Columns to leave out.")
+    group: tuple[str, ...] = Field(
+        (), description="`REASON: COLUMN, COLUMN` gives several columns one reason and one slot."
+    )
 
     @field_validator("separator", mode="before")
     @classmethod
@@ -54,24 +56,31 @@ class Reading(Choices):
     def _listed(cls, value: Any) -> Any:
         return as_list(value)
 
+    @field_validator("group", mode="before")
+    @classmethod
+    def _groups_listed(cls, value: Any) -> Any:
+        plain = isinstance(value, str) and not value.startswith('["')
+        return value.split(";") if plain else as_list(value)
+
+    def model_post_init(self, context: Any) -> None:
+        self.reasons()
+
+    def reasons(self) -> list[tuple[str, str]]:
+        """Return each grouped column with its reason.
+
+        >>> Reading(group="bills: May, June; age: born").reasons()
+        [('May', 'bills'), ('June', 'bills'), ('born', 'age')]
+        """
+        groups = [[part.strip() for part in text.partition(":")] for text in self.group]
+        if not all(map(all, groups)):
+            raise MIVFLError("Write a group as 'REASON: COLUMN, COLUMN'.")
+        return [(column, reason) for reason, _, columns in groups for column in as_list(columns)]
+
     @classmethod
     def among(cls, config: Mapping[str, Any]) -> Self:
         """Take the options out of a Flower config, and ignore its other keys."""
         given = {key.replace("-", "_"): value for key, value in config.items() if value != ""}
         return cls(**{key: value for key, value in given.items() if key in cls.model_fields})
-
-
-def as_list(value: Any) -> Any:
-    """Read a comma-separated list, or a JSON one for items that hold commas."""
-    if not isinstance(value, str | int | float):
-        return value
-    text = str(value)
-    if not text.startswith('["'):
-        return [item.strip() for item in text.split(",")]
-    try:
-        return json.loads(text)
-    except ValueError:
-        raise MIVFLError(f"{text!r} begins as a JSON list, but is not one.") from None
 
 
 def option(name: str) -> str:

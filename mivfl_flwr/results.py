@@ -1,60 +1,82 @@
 """The tables and figures that a run ends with."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.tables.table import Table
-from mivfl_flwr.tables.writing import write_csv
+from mivfl_flwr.tables.writing import read_csv, write_csv
+
+FILES = {
+    "predictions": "predictions.csv",
+    "explanations": "explanations.csv",
+    "selected_predictions": "predictions-selected.csv",
+    "split": "split.csv",
+    "overlaps": "overlaps.csv",
+    "columns": "columns.csv",
+}
 
 
 @dataclass(frozen=True)
 class Results:
-    """What training or explaining found. Only training has a split, overlaps and columns."""
+    """What a job found. Only training has a split, and a dry run has only columns and overlaps."""
 
     metrics: dict[str, Any]
-    predictions: pd.DataFrame
-    explanations: pd.DataFrame
+    predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    explanations: pd.DataFrame = field(default_factory=pd.DataFrame)
     selected_predictions: pd.DataFrame | None = None
     split: pd.DataFrame | None = None
     overlaps: pd.DataFrame | None = None
     columns: pd.DataFrame | None = None
 
     @classmethod
-    def read(cls, run: Path) -> "Results":
-        """Read back the figures, predictions and explanations that training wrote."""
-        try:
-            metrics = json.loads((run / "metrics.json").read_text())
-        except (OSError, ValueError):
-            raise MIVFLError("The run's metrics.json is missing or damaged.") from None
-        text = {"id", "party", "feature", *(["prediction"] if metrics["classes"] else [])}
-        frames = (
-            Table.read_output(run / f"{n}.csv").frame for n in ("predictions", "explanations")
-        )
-        predictions, explanations = (
-            frame.astype(
-                {c: str if c in text else int if c == "rank" else float for c in frame}
-            ).reset_index(drop=True)
-            for frame in frames
-        )
-        return cls(metrics, predictions, explanations)
+    def read(
+        cls, run: Path, only: Collection[str] | None = None, lines: int | None = None
+    ) -> "Results":
+        """Read a folder back, but for its split. `only` keeps some IDs, and `lines` the first."""
+        metrics = read_figures(run)
+        numbers = {"rank": int, "importance": float, "effect": float, "missing": float}
+        numbers |= {f"p_{name}": float for name in metrics["classes"]} or {"prediction": float}
+        tables = {}
+        if metrics["action"] != "dry-run":
+            for name in ("predictions", "explanations"):
+                tables[name] = read_csv(run / FILES[name], numbers, only, lines)
+            predicted = tables["predictions"]["prediction"]
+            tables["predictions"]["prediction"] = predicted.mask(predicted == "")
+        if (run / FILES["columns"]).exists():
+            tables["columns"] = read_csv(run / FILES["columns"], numbers)
+            overlaps = tables["overlaps"] = read_csv(run / FILES["overlaps"], {"group": int})
+            overlaps["kept"] = overlaps["kept"] == "True"
+        return cls(metrics, **tables)
 
     def write(self, folder: Path) -> None:
-        """Write one file for each table, and the figures as JSON."""
-        tables = {
-            "predictions": self.predictions,
-            "explanations": self.explanations,
-            "predictions-selected": self.selected_predictions,
-            "split": self.split,
-            "overlaps": self.overlaps,
-            "columns": self.columns,
-        }
-        for name, table in tables.items():
-            if table is not None:
-                write_csv(table, folder / f"{name}.csv")
-        figures = folder / ("metrics.json" if "test" in self.metrics else "summary.json")
-        figures.write_text(json.dumps(self.metrics, indent=2, allow_nan=False) + "\n")
+        """Write one file for each table, the figures as JSON, and the report."""
+        from mivfl_flwr.report.page import write_report
+
+        for name, file in FILES.items():
+            if (table := getattr(self, name)) is not None and len(table.columns):
+                write_csv(table, folder / file)
+        text = json.dumps(self.metrics, indent=2, allow_nan=False) + "\n"
+        if self.metrics["action"] != "train":
+            (folder / "summary.json").write_text(text)
+        if "test" in self.metrics:
+            (folder / "metrics.json").write_text(text)
+        if self.metrics["action"] != "dry-run":
+            write_report(self, folder)
+
+
+def read_figures(run: Path) -> dict[str, Any]:
+    """Read a folder's metrics.json, or else its summary.json."""
+    path = next((p for n in ("metrics", "summary") if (p := run / f"{n}.json").exists()), None)
+    if path is None:
+        raise MIVFLError(f"{run} holds no metrics.json. Name a folder that a run wrote.")
+    try:
+        figures = dict(json.loads(path.read_text("utf-8")))
+        _ = figures["action"], figures["classes"]
+    except (OSError, ValueError, TypeError, LookupError):
+        raise MIVFLError(f"{path} is damaged, or is not from a run.") from None
+    return figures

@@ -1,10 +1,12 @@
 """Every choice that shapes a model, with its default written once."""
 
+import json
 import re
 from collections.abc import Iterable
-from typing import Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.records import problems
@@ -12,12 +14,29 @@ from mivfl_flwr.records import problems
 Task = Literal["binary", "multiclass", "regression"]
 Method = Literal["fast", "paper"]
 HeadKind = Literal["interaction", "additive"]
+Alignment = Literal["psi", "plain"]
 Suppression = Literal["sketches", "adversarial", "none"]
 
 DEFAULT_K = 8
 DEFAULT_ID = "id"
 DEFAULT_TIMEOUT = 3600.0  # seconds for a reply
 DEFAULT_WAIT = 600.0  # seconds for a party's node to appear, or to come back
+
+
+def as_list(value: Any) -> Any:
+    """Read a comma-separated list, or a JSON one for items that hold commas."""
+    if not isinstance(value, str | int | float):
+        return value
+    text = str(value)
+    if not re.match(r'\["|\[[-\d., e+]+\]$', text):
+        return [item.strip() for item in text.split(",")]
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise MIVFLError(f"{text!r} begins as a JSON list, but is not one.") from None
+
+
+Listed = BeforeValidator(as_list)
 
 
 class Choices(BaseModel):
@@ -48,7 +67,7 @@ class Settings(Choices):
     )
     seed: int = Field(0, description="Seed of the split and of all training.")
     method: Method = Field(
-        "fast", description="`fast` takes about 30 round trips, `paper` about 1,200."
+        "fast", description="`fast` takes at most 30 round trips, `paper` about 1,200."
     )
     task: Task | None = Field(None, description="Kind of target. Default: read from the labels.")
     positive: str | None = Field(
@@ -60,6 +79,28 @@ class Settings(Choices):
     validation_share: float = Field(
         0.15, gt=0, lt=1, description="Share of rows that decide when to stop."
     )
+    split_column: str | None = Field(
+        None,
+        description="A column of the label file that says train, validation or test, or that "
+        "holds dates, of which the latest are held out. Default: split at random.",
+    )
+    split_at: Annotated[tuple[str, ...], Listed] = Field(
+        (),
+        max_length=2,
+        description="The first date of the test rows, or of the validation and the test rows. "
+        "Default: by the shares.",
+    )
+    absent: Literal["drop", "score"] = Field(
+        "drop",
+        description="`score` trains on and scores rows that some parties lack, from the others.",
+    )
+    exclude: Annotated[tuple[str, ...], Listed] = Field(
+        (), description="Columns to leave out: PARTY=COLUMN, or COLUMN at every party."
+    )
+    keep: Annotated[tuple[str, ...], Listed] = Field(
+        (), description="Who keeps a shared column: PARTY, or PARTY=COLUMN."
+    )
+    judge: bool = Field(True, description="Train the judge, which the evidence rests on.")
     head: HeadKind | None = Field(
         None,
         description="How the server joins the parties' outputs. The additive head needs no "
@@ -71,7 +112,24 @@ class Settings(Choices):
     )
     rounds: int = Field(20, ge=1, description="Most round trips for the all-features predictor.")
     masked_rounds: int = Field(
-        6, ge=1, description="Round trips for the selected and unselected predictors."
+        4, ge=1, description="Round trips for the selected and unselected predictors."
+    )
+
+    alignment: Alignment | None = Field(
+        None,
+        description="`psi` finds common IDs by private set intersection, and `plain` sends them. "
+        "Default: psi, or plain in a simulation.",
+    )
+    label_epsilon: Annotated[float, Field(ge=0.01, le=50)] | Literal["off"] | None = Field(
+        None,
+        description="The ε at which labels are randomised before parties see them, or `off`. "
+        "A deployment must choose.",
+    )
+    label_bounds: Annotated[tuple[float, ...], Listed] = Field(
+        (), description="LOW,HIGH of a regression target, to randomise it."
+    )
+    label_secret: Path | None = Field(
+        None, description="The file that the noise comes from. Default: ~/.mivfl/label-secret."
     )
 
     steps: int = Field(
@@ -100,9 +158,26 @@ class Settings(Choices):
         "Published: off.",
     )
 
+    @field_validator("label_epsilon", mode="before")
+    @classmethod
+    def _no_switch(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, bool) else value  # true must not pass for 1
+
     def model_post_init(self, context: Any) -> None:
         if self.test_share + self.validation_share >= 1:
             raise MIVFLError("The test and validation shares leave no rows to train on.")
+        if self.split_at and self.split_column is None:
+            raise MIVFLError("split-at needs split-column, the column with the dates.")
+        if self.absent == "score" and self.suppression == "adversarial":
+            raise MIVFLError(
+                "Adversarial suppression needs every row at every party. Use sketches."
+            )
+        if (bounds := self.label_bounds) and (len(bounds) != 2 or bounds[0] >= bounds[1]):
+            raise MIVFLError("Write label-bounds as LOW,HIGH, such as 0,5000.")
+
+    @property
+    def secret_file(self) -> Path:
+        return (self.label_secret or Path("~/.mivfl/label-secret")).expanduser().absolute()
 
 
 def check_party_names(names: Iterable[str | int]) -> list[str]:

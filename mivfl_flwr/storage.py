@@ -16,12 +16,13 @@ class Stored(Record):
 
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int]
+    MODE: ClassVar[int] = 0o666  # before the umask
 
     def save(self, path: Path) -> None:
         """Write the record to `path`, which is never left half written."""
         arrays = {str(position): array for position, array in enumerate(self.pack())}
         metadata = {"format": self.FORMAT, "version": str(self.VERSION)}
-        write_atomically(path, save(arrays, metadata))
+        write_atomically(path, save(arrays, metadata), self.MODE)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -46,11 +47,12 @@ class Stored(Record):
             )
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Replace `path` with `content` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        draft.touch(mode)
         draft.write_bytes(content)
         draft.replace(path)
     finally:

@@ -15,7 +15,7 @@ import typer
 from mivfl_flwr import __version__, folders
 from mivfl_flwr.config import LABELS, RunConfig
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.settings import DEFAULT_ID, Settings
+from mivfl_flwr.settings import DEFAULT_ID, Alignment, Settings
 from simulations import engines, terminal
 from simulations.engines.resources import Resources
 from simulations.options import (
@@ -25,6 +25,7 @@ from simulations.options import (
     Out,
     Overwrite,
     Parties,
+    RunFolder,
     Target,
     party_files,
     with_file_flags,
@@ -73,6 +74,7 @@ def demo(
 ) -> None:
     """Train on scikit-learn's breast cancer data, split over three parties."""
     from mivfl_flwr.partition import DEMO_K, DEMO_TARGET, demo_tables
+    from simulations.summaries import summarise
 
     names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
     out = out or next(path for n in names if overwrite or not (path := Path("runs", n)).exists())
@@ -92,7 +94,7 @@ def demo(
             engines.running(config, out, engine, Resources(), report, folders.DEMO) as draft,
         ):
             shutil.copytree(data, draft / folders.DEMO_DATA)
-    terminal.summarise(out)
+    summarise(out)
     terminal.say(f"The parties' files are in {out / folders.DEMO_DATA}")
 
 
@@ -135,7 +137,10 @@ def train(
     labels: LabelFile,
     target: Target,
     party: Parties,
-    out: Out,
+    out: Annotated[Path | None, typer.Option(help="A new folder for the output.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the columns and count the matches.")
+    ] = False,
     files: FileFlags,
     engine: EngineFlag = "local",
     overwrite: Overwrite = False,
@@ -143,7 +148,16 @@ def train(
     resources: Resources,
 ) -> None:
     """Train across the parties, then score and explain the held-out test rows."""
-    _run(_training(labels, target, party, files, overwrite, settings), out, engine, resources)
+    config = _training(labels, target, party, files, overwrite, settings)
+    if dry_run:  # it leaves --out free for the real run
+        with tempfile.TemporaryDirectory(prefix="mivfl-") as temporary:
+            _run(
+                config.model_copy(update={"action": "dry-run"}), Path(temporary), engine, resources
+            )
+    elif out is None:
+        raise MIVFLError("Name a new folder for the output with --out.")
+    else:
+        _run(config, out, engine, resources)
 
 
 @app.command()
@@ -167,6 +181,7 @@ def compare(
     The references pool the parties' data, so this is for simulations only.
     """
     from simulations.comparison.compare import compare
+    from simulations.summaries import summarise_comparison
 
     config = _training(labels, target, party, files, overwrite, settings)
     with (
@@ -174,7 +189,7 @@ def compare(
         engines.running(config, out, engine, resources, report, folders.COMPARISON) as draft,
     ):
         compare(draft, config, resources, report)
-    terminal.summarise_comparison(out)
+    summarise_comparison(out)
 
 
 @app.command()
@@ -190,6 +205,21 @@ def explain(
     ids: Annotated[
         Path | None, typer.Option(help="A file of the IDs to explain. Default: all common rows.")
     ] = None,
+    toward: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS", help="Give only reasons for this class, or for `higher` or `lower`."
+        ),
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="Later outcomes, to score the predictions against.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Their column. Default: as trained.")
+    ] = None,
+    alignment: Annotated[
+        Alignment | None, typer.Option(help="How to find common IDs. Default: as trained.")
+    ] = None,
     engine: EngineFlag = "local",
     overwrite: Overwrite = False,
     *,
@@ -200,7 +230,7 @@ def explain(
 
     Files are read with the options of training, unless others are given.
     """
-    from strategies.pipelines import load_model
+    from strategies.model import load_model
 
     model, parties = load_model(run), party_files(party)
     given = files.by_file([LABELS, *parties["parties"]])
@@ -208,13 +238,34 @@ def explain(
         action="explain",
         model=run.absolute(),
         ids=ids and ids.absolute(),
+        toward=toward,
+        labels=labels and labels.absolute(),
+        target=target,
         id=model.id_column or DEFAULT_ID,
         files={name: model.files.get(name, {}) | own for name, own in given.items()},
         overwrite=overwrite,
-        settings=Settings(k=k),
+        settings=Settings(k=k, alignment=alignment),
         **parties,
     )
     _run(config, out, engine, resources)
+
+
+@app.command()
+def report(run: RunFolder) -> None:
+    """Rebuild a folder's report.html from its other files."""
+    from mivfl_flwr.report.page import write_report
+    from mivfl_flwr.results import Results
+
+    write_report(Results.read(run), run)
+    terminal.say(f"Wrote {run / 'report.html'}")
+
+
+@app.command()
+def show(run: RunFolder, id_: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Print one row's prediction and reasons."""
+    from simulations.summaries import show_row
+
+    show_row(run, id_)
 
 
 @app.command()
@@ -260,20 +311,46 @@ def check(
     file: Annotated[Path, typer.Argument(help="A party's table.")],
     files: FileFlags,
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The label's name, if known.")] = "",
+    sketch_key: Annotated[Path | None, typer.Option(help="The key that the parties share.")] = None,
 ) -> None:
-    """Read a party's file as a run would, and say how each column is taken. Nothing is sent."""
+    """Say how a party's file is read, and what would leave under its policy. Nothing is sent."""
     from mivfl_flwr.party.dataset import Dataset
+    from mivfl_flwr.party.disclosure import forecast
+    from mivfl_flwr.party.keys import SharedKey
+    from mivfl_flwr.party.policy import Policy
 
-    id_column, reading = files.for_one_file()
-    data = Dataset(file, id_column or DEFAULT_ID, reading)
-    ids: list[str | None] = [*data.ids()]
+    (id_column, reading), path = files.for_one_file(), files.by_file(["file"])["file"].get("policy")
+    policy, key = (
+        Policy.read(Path(path)) if path else Policy(),
+        sketch_key and SharedKey.read(sketch_key),
+    )
+    data = Dataset(file, id_column or DEFAULT_ID, reading, policy)
+    ids = data.ids()
     encoders, notes = data.fit_encoders(ids, target)
     notes += data.remarks(encoders, ids)
     features = [data.describe(encoder, ids, None) for encoder in encoders]
     lines = [[feature.name, feature.read_as, f"{1 - feature.filled:.1%}"] for feature in features]
     title = f"{file} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
     terminal.show(title, ["column", "read as", "missing"], lines, left=2)
+    leaving = forecast(policy, keyed=key is not None, opted_out=data.opted_out)
+    terminal.show("What may leave", ["topic", "what"], [*map(list, leaving.items())], left=2)
     terminal.show_notes(notes)
+
+
+@app.command()
+def purge(
+    folder: Annotated[
+        Path, typer.Argument(help="A run's output, a folder of runs, or a party's state folder.")
+    ],
+    model: Annotated[
+        str | None, typer.Option(metavar="ID", help="The model, unless the folder is one run's.")
+    ] = None,
+) -> None:
+    """Remove, for good, what this side stores for a run."""
+    from simulations.purging import purge
+
+    for path in purge(folder, model):
+        terminal.say(f"Removed {path}")
 
 
 def _training(
@@ -296,6 +373,8 @@ def _training(
 
 
 def _run(config: RunConfig, out: Path, engine: engines.Engine, resources: Resources) -> None:
+    from simulations.summaries import summarise
+
     if engine == "local" and resources != Resources():
         raise MIVFLError("--cpus, --gpus and --ray-address need --engine simulation.")
     with (
@@ -303,7 +382,7 @@ def _run(config: RunConfig, out: Path, engine: engines.Engine, resources: Resour
         engines.running(config, out, engine, resources, report),
     ):
         pass
-    terminal.summarise(out)
+    summarise(out)
 
 
 def _write_partition(

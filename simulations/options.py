@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 from pydantic import BaseModel
 
 from mivfl_flwr.config import LABELS
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.reading import COLUMN_LISTS, Reading, as_list
-from mivfl_flwr.settings import Settings, check_party_names
+from mivfl_flwr.reading import COLUMN_LISTS, Reading
+from mivfl_flwr.settings import Settings, as_list, check_party_names
 from simulations.engines import Engine
 from simulations.engines.resources import Resources
 
@@ -23,6 +23,7 @@ Parties = Annotated[
 ]
 LabelFile = Annotated[Path, typer.Option(help="The file with IDs and labels.")]
 Out = Annotated[Path, typer.Option(help="A new folder for the output.")]
+RunFolder = Annotated[Path, typer.Argument(help="A folder that `train` or `explain` wrote.")]
 Target = Annotated[str, typer.Option(metavar="COLUMN", help="The label column.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output in --out.")]
 EngineFlag = Annotated[
@@ -57,7 +58,7 @@ class FileFlags:
                 name, equals, own = value.partition("=")
                 if equals and name in names:
                     _set(files[name], key, own)
-                elif key in COLUMN_LISTS and len(set(names) - {LABELS}) > 1:
+                elif key in (*COLUMN_LISTS, "group") and len(set(names) - {LABELS}) > 1:
                     raise MIVFLError(
                         f"Say whose column it is: {flag} NAME=COLUMN, with one of {names}."
                     )
@@ -70,10 +71,16 @@ class FileFlags:
 
     def for_one_file(self) -> tuple[str | None, Reading]:
         options = self.by_file(["file"])["file"]
+        options.pop("policy", None)
         return options.pop("id", None), Reading(**options)
 
 
 def _set(options: dict[str, Any], key: str, value: str) -> None:
+    if key == "policy":
+        value = str(Path(value).expanduser().absolute())
+    if key == "group":
+        options[key] = [*options.get(key, []), value]
+        return
     listed = key in (*COLUMN_LISTS, "missing")
     options[key] = [*options.get(key, []), *as_list(value)] if listed else value
 
@@ -110,10 +117,18 @@ def with_flags(
 
 
 def _with_fields(model: type[BaseModel]) -> Callable[[Command], Command]:
-    flags = {
-        name: (f.annotation, f.default, f.description) for name, f in model.model_fields.items()
-    }
-    return with_flags(model.__name__.lower(), model, model.__name__, flags)
+    """Give each field a flag. A list's flag may be repeated, and a number or word is text."""
+    fields = model.model_fields
+    lists = [name for name, field in fields.items() if get_origin(field.annotation) is tuple]
+    flags = {name: (f.annotation, f.default, f.description) for name, f in fields.items()}
+    flags |= {name: (list[str] | None, None, fields[name].description) for name in lists}
+    flags |= {n: (str | None, None, fields[n].description) for n in fields if n == "label_epsilon"}
+
+    def build(**given: Any) -> BaseModel:
+        items = {n: [item for value in given[n] or () for item in as_list(value)] for n in lists}
+        return model(**given | items)
+
+    return with_flags(model.__name__.lower(), build, model.__name__, flags)
 
 
 with_settings = _with_fields(Settings)
@@ -126,6 +141,7 @@ with_file_flags = with_flags(
         name: (list[str] | None, None, text)
         for name, text in (
             ("id", "The ID column, or several with commas between. Default: `id`."),
+            ("policy", "A party's policy file."),
             *((name, field.description) for name, field in Reading.model_fields.items()),
         )
     },

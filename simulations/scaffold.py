@@ -21,7 +21,8 @@ Start the SuperLink with `--disable-runtime-dependency-installation`. Fill in
 
 ```bash
 flwr run . CONNECTION --stream --run-config \\
-  "labels='/srv/labels.csv' target='default' parties='bank,telco' out='/srv/runs/first'"
+  "labels='/srv/labels.csv' target='default' parties='bank,telco' label-epsilon=2
+   out='/srv/runs/first'"
 ```
 
 With no keys at all it trains on demo data, in a local simulation:

@@ -1,6 +1,6 @@
 """The ServerApp: run the job that the run config asks for, and write its output."""
 
-from logging import INFO
+from logging import INFO, WARNING
 
 from flwr.app import Context
 from flwr.common import log
@@ -9,8 +9,8 @@ from flwr.serverapp import Grid, ServerApp
 from mivfl_flwr import folders
 from mivfl_flwr.config import RunConfig
 
+from .dispatch import job_for
 from .mivfl import MIVFLStrategy
-from .pipelines import job_for
 
 SIMULATED_WAIT = 60.0  # seconds: simulated nodes are all there from the start
 
@@ -22,7 +22,7 @@ def main(grid: Grid, context: Context) -> None:
     """Train or explain."""
     config = RunConfig.read(context.run_config)
     job, out = job_for(config), config.destination(context.run_id).resolve()
-    if config.data or config.is_demo:
+    if config.is_simulated:
         # Simulated parties keep their state in this same draft, which they find by the run's ID.
         strategy = MIVFLStrategy._for_job(job, config.wait or SIMULATED_WAIT)
         with folders.drafted(
@@ -39,6 +39,13 @@ def main(grid: Grid, context: Context) -> None:
     for predictor, scores in result.metrics.get("test", {}).items():
         figures = (f"{name} {value:.4f}" for name, value in scores.items() if value is not None)
         log(INFO, "Test scores, %s: %s", predictor, ", ".join(figures))
+    if config.action == "dry-run":
+        log(INFO, "Rows: %s. By party: %s", result.metrics["rows"], result.metrics["parties"])
+        for party in job.state.model.parties:
+            names = [column.name for column in job.state.model.columns if column.party == party]
+            log(INFO, "Columns of %r: %s", party, names)
+    for warning in result.metrics.get("evidence", {}).get("warnings", []):
+        log(WARNING, "%s", warning["text"])
     for note in result.metrics["notes"]:
         log(INFO, "%s", note)
     log(INFO, "Results are in %s", out)

@@ -31,7 +31,7 @@ class Courier:
 
     def __init__(self, job: Job, patience: float) -> None:
         self._job = job
-        self.roster = Roster(job.state.model.parties, patience)
+        self.roster = Roster(job.state.present, patience)
         self._instructions: dict[str, Packet] = {}
         self._answers: dict[str, Packet] = {}
         self._failures: Counter[str] = Counter()

@@ -48,6 +48,7 @@ class Job(ABC):
         self.state = state
         self.stages = stages
         self._clock = time.monotonic()
+        self._results: Results | None = None
 
     @property
     def done(self) -> bool:
@@ -86,7 +87,7 @@ class Job(ABC):
     def roll_call(self) -> Packet:
         """Return a question that any node may see, and that changes nothing at a party."""
         model = self.state.model
-        request = m.RollCall(parties=model.parties)
+        request = m.RollCall(parties=self.state.present)
         return m.Instruction(model=model.id, step=self.state.step, request=request).pack()
 
     def read(self, party: str, packet: Packet | None) -> m.Answer:
@@ -118,7 +119,7 @@ class Job(ABC):
     def absorb(self, packets: Mapping[str, Packet]) -> Progress:
         """Take in one answer from every party, and move on."""
         state, stage = self.state, self.stage
-        answers = {party: self.read(party, packets.get(party)) for party in state.model.parties}
+        answers = {party: self.read(party, packets.get(party)) for party in state.present}
         replies = {party: answer.reply for party, answer in answers.items()}
         state.modified = {party: answer.modified for party, answer in answers.items()}
         state.options = {party: answer.options for party, answer in answers.items()}
@@ -136,14 +137,21 @@ class Job(ABC):
         progress = Progress(stage.title, state.round, total)
         if finished:
             state.stage, state.round = state.stage + 1, 0
+            while not self.done and not self.stage.needed(state):
+                state.stage += 1
         if finished and not self.done:
             with repeatable(derive(state.model.settings.seed, "enter", state.step)):
                 self.stage.enter(state)
         return progress
 
-    @abstractmethod
     def results(self) -> Results:
         """Return the outcome of the finished job."""
+        self._results = self._results or self.conclude()
+        return self._results
+
+    @abstractmethod
+    def conclude(self) -> Results:
+        """Work the outcome out."""
 
     def write(self, folder: Path) -> None:
         """Write the outcome of the finished job."""

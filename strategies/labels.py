@@ -1,9 +1,11 @@
 """The label holder's table: what kind of target it holds, and how rows are split."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +13,20 @@ from numpy.typing import NDArray
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.reading import Reading
 from mivfl_flwr.records import Record
-from mivfl_flwr.seeds import generator
 from mivfl_flwr.settings import Settings, Task
 from mivfl_flwr.sources import Source, modified
-from mivfl_flwr.tables.cells import Cells, as_categories, as_numbers, mapped, tidy
+from mivfl_flwr.tables.cells import Cells, as_categories, as_numbers, fold, mapped, tidy
 from mivfl_flwr.tables.notation import Column
 from mivfl_flwr.tables.table import Table
 
-TRAIN, VALIDATION, TEST = 0, 1, 2
-SPLIT_NAMES = ("train", "validation", "test")
+from . import splits
+from .noise import Noise, Use, warning_when_off
+from .splits import TRAIN
 
 FEWEST_ROWS = 20
 MOST_CLASSES = 1000
 MOST_CODES = 12  # whole numbers with more distinct values than this are amounts
+DIRECTIONS = ["higher", "lower"]
 YES = frozenset({"yes", "y", "true", "t", "positive", "pos"})
 
 
@@ -40,6 +43,24 @@ class Target(Record):
     @property
     def logits(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
+
+    def find(self, outcome: str) -> str:
+        """Return an outcome as the model spells it. An amount can be higher or lower."""
+        spelling = _class_names(np.array([outcome], object))[0].casefold()
+        for name in self.classes or DIRECTIONS:
+            if name.casefold() == spelling:
+                return name
+        raise MIVFLError(
+            f"{self.name!r} has no outcome {outcome!r}. It has {self.classes or DIRECTIONS}."
+        )
+
+    def side(self, outcome: str | None) -> int | None:
+        """Return an outcome's logit, or for a single logit 1 if it raises that and 0 if not."""
+        if outcome is None:
+            return None
+        if self.task == "multiclass":
+            return self.classes.index(outcome)
+        return int(outcome == (self.positive or DIRECTIONS[0]))
 
     def encode(self, labels: NDArray[Any]) -> NDArray[np.float32]:
         """Turn labels (n,) into targets (n, C)."""
@@ -70,8 +91,15 @@ class Labels:
         self._where = f"Column {target!r} of {table.name}"
         self._task, values = self._interpret(cells[known], table.frame.index[known].to_numpy())
         self._by_id = dict(zip(np.array(ids, object)[known], values, strict=True))
+        self._calendar = None
+        if settings.split_column is not None:
+            if table.find(settings.split_column, "It is the split-column.") == table.find(target):
+                raise MIVFLError(f"{target!r} cannot be both the target and the split-column.")
+            self._calendar = splits.Calendar(table, ids, known, settings)
         self.rows, self.modified = len(ids), modified(source)
         self.unlabelled = int((~known).sum())
+        self.noise: Noise | None = None
+        self._classes: list[str] = []  # where they are not read off the rows in play
         self.describe(self.ids, self.ids)  # refuse a bad target before any party is asked
 
     @property
@@ -83,9 +111,46 @@ class Labels:
         dtype = float if self._task == "regression" else object
         return np.array([self._by_id[id_] for id_ in ids], dtype)
 
+    def dates(self) -> list[tuple[str, float]]:
+        """Return each ID's entry in the split column, if there is one."""
+        return sorted((i, self._calendar.by_id[i]) for i in self._by_id) if self._calendar else []
+
+    def for_parties(self) -> tuple[Self, list[str]]:
+        """Return the labels that training may depend on, randomised if asked, and warnings."""
+        settings, name = self._settings, fold(self._name)
+        if not isinstance(epsilon := settings.label_epsilon, float):
+            return self, warning_when_off(settings.secret_file, name) if epsilon else []
+        if (self._task == "regression") != bool(settings.label_bounds):
+            raise MIVFLError(
+                f"{self._where} holds classes, so it has no label-bounds."
+                if settings.label_bounds
+                else "To randomise amounts, set label-bounds to LOW,HIGH. Choose them without "
+                "looking at the labels; any outside are clipped."
+            )
+        noisy, ids, values = copy.copy(self), self.ids, self.of(self.ids)
+        if self._task != "regression":
+            noisy._classes = sorted(set(values), key=fold)
+        domain = [*map(fold, noisy._classes), *map(str, settings.label_bounds)]
+        noise = noisy.noise = Noise(
+            Use(target=name, epsilon=epsilon, domain=domain), settings.secret_file
+        )
+        if self._task == "regression":
+            values = noise.on_amounts(ids, values)
+        else:
+            codes = mapped(noisy._classes.index, values, int)
+            values = np.array(noisy._classes, object)[noise.on_classes(ids, codes)]
+        noisy._by_id = dict(zip(ids, values, strict=True))
+        return noisy, noise.remarks()
+
+    def targets(self, target: Target, ids: Sequence[str]) -> NDArray[np.float32]:
+        """Return what to train on (n, C), corrected for any noise."""
+        targets = target.encode(self.of(ids))
+        return self.noise.unbiased(targets) if self.noise and self._classes else targets
+
     def describe(self, ids: Sequence[str], training_ids: Sequence[str]) -> Target:
         """Describe the target of the rows in play. Its scale comes from training rows."""
-        counts = Counter(self.of(ids))
+        counts = Counter(dict.fromkeys(self._classes, 0))
+        counts.update(self.of(ids).tolist())
         if len(counts) < 2:
             raise MIVFLError(
                 f"{self._where} has a single class in the {len(ids)} labelled rows in play. "
@@ -120,28 +185,21 @@ class Labels:
         ]
 
     def split(self, ids: Sequence[str]) -> NDArray[np.int8]:
-        """Assign each row to TRAIN, VALIDATION or TEST, keeping the classes' shares."""
+        """Assign each row to TRAIN, VALIDATION or TEST."""
         if len(ids) < FEWEST_ROWS:
             raise MIVFLError(
                 f"Only {len(ids)} labelled IDs are common to all parties, and training needs "
                 f"{FEWEST_ROWS}. Check that the files write their IDs the same way."
             )
-        order = generator(self._settings.seed, "split").permutation(len(ids))
         labels = np.zeros(len(ids)) if self._task == "regression" else self.of(ids)
-        strata = np.unique(labels, return_inverse=True)[1][order]
-        # Each class is spread evenly over (0, 1), so any stretch of it holds the same mix.
-        place = np.empty(len(ids))
-        for stratum, size in enumerate(np.bincount(strata)):
-            place[order[strata == stratum]] = (np.arange(size) + 0.5) / size
-            place[order[np.argmax(strata == stratum)]] = 0  # every class is trained on
-        ranked = order[np.argsort(place[order], kind="stable")]
-        shares = (self._settings.validation_share, self._settings.test_share)
-        validation, test = (max(1, round(share * len(ids))) for share in shares)
-        if len(ids) - validation - test < max(2, strata.max() + 1):
-            raise MIVFLError("The test and validation shares leave too few rows to train on.")
-        split = np.full(len(ids), TRAIN, np.int8)
-        split[ranked[-test - validation :]] = VALIDATION
-        split[ranked[-test:]] = TEST
+        strata = np.unique(labels, return_inverse=True)[1]
+        if self._calendar is None:
+            return splits.at_random(strata, self._settings)
+        split = self._calendar.split(ids, strata)
+        if len(set(self.of(list(compress(ids, split == TRAIN))))) < 2:
+            raise MIVFLError(
+                f"{self._where} has a single value in the training rows of that split."
+            )
         return split
 
     def _interpret(self, cells: Cells, lines: NDArray[np.int64]) -> tuple[Task, NDArray[Any]]:
@@ -171,6 +229,26 @@ class Labels:
         if _all_numbers(counts):
             return classes[1]
         return min(reversed(classes), key=lambda name: (name.casefold() not in YES, counts[name]))
+
+
+def outcomes(
+    source: Source, name: str, id_column: str | None, target: Target, reading: Reading | None
+) -> dict[str, Any]:
+    """Read later labels by ID, as a trained model spells them. A blank one is None."""
+    table = Table.read(source, reading or Reading(), id_column)
+    ids, column = table.ids(id_column), Column(table, name, "Name the label with --target.")
+    cells, known = _label_cells(column, name in table.reading.categorical, target.task)
+    if target.task == "regression":
+        values, bad = as_numbers(cells), "a finite number"
+        usable = np.isfinite(values)
+    else:
+        spellings = {spelt.casefold(): spelt for spelt in target.classes}
+        values = mapped(lambda cell: spellings.get(cell.casefold()), _class_names(cells))
+        usable, bad = values.astype(bool), f"one of the model's classes, {target.classes}"
+    if (wrong := known & ~usable).any():
+        line = table.frame.index[wrong][0]
+        raise MIVFLError(f"Line {line} of {table.name} has a label that is not {bad}.")
+    return {id_: v if ok else None for id_, v, ok in zip(ids, values, usable, strict=True)}
 
 
 def _label_cells(

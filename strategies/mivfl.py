@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from logging import INFO
+from logging import INFO, WARNING
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,17 +16,19 @@ from mivfl_flwr import folders
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.messages import ALL
 from mivfl_flwr.reading import Reading
-from mivfl_flwr.settings import DEFAULT_ID, DEFAULT_TIMEOUT, DEFAULT_WAIT, Settings
+from mivfl_flwr.report.views import Views
+from mivfl_flwr.settings import DEFAULT_ID, DEFAULT_TIMEOUT, DEFAULT_WAIT, Alignment, Settings
 from mivfl_flwr.sources import Source
 
 from .checkpoints import Checkpoint
 from .courier import Courier
 from .job import Job
-from .pipelines import Explaining, Training, load_model
+from .model import load_model
+from .pipelines import Explaining, Training
 
 
 @dataclass(repr=False, kw_only=True)
-class MIVFLResult(Result):
+class MIVFLResult(Result, Views):
     """Flower's `Result`, whose arrays are the server's head, with the run's tables."""
 
     predictions: pd.DataFrame
@@ -54,7 +56,7 @@ class MIVFLStrategy(Strategy):
         target: The name of the label column.
         parties: The names of the parties, as their `PartyClient`s give them.
         id_column: The name of the ID column in `labels`. None aligns rows by position.
-        settings: How to train.
+        settings: How to train. Its `label_epsilon` must be set, to a number or to "off".
         reading: Options for what the label table does not make plain.
         dataset: The name of a data set that each party declared, if not its usual one.
         wait: Seconds for a party's node to appear, or to come back. Default: 600, or
@@ -77,7 +79,8 @@ class MIVFLStrategy(Strategy):
         checkpoints: str | Path | None = None,
         resume: bool = True,
     ) -> None:
-        job = Training(labels, target, parties, id_column, settings or Settings(), dataset, reading)
+        chosen = settings or Settings()
+        job = Training(labels, target, parties, id_column, chosen, dataset, reading, deployed=True)
         self._adopt(job, wait, checkpoints, resume)
 
     @classmethod
@@ -88,10 +91,29 @@ class MIVFLStrategy(Strategy):
         ids: Iterable[object] | None = None,
         k: int | None = None,
         dataset: str | None = None,
+        toward: str | int | None = None,
+        labels: Source | None = None,
+        parties: Iterable[str | int] | None = None,
+        alignment: Alignment = "psi",
         wait: float | None = None,
     ) -> Self:
-        """Return a strategy that explains `ids`, or all common rows, with a saved model."""
-        return cls._for_job(Explaining(load_model(run), ids, k, dataset), wait)
+        """Return a strategy that explains `ids` with a saved model.
+
+        With plain alignment, or by position, no `ids` means all common rows. `toward` asks for
+        reasons for one outcome, `labels` scores the result, and `parties` names those present.
+        """
+        model = load_model(run)
+        job = Explaining(
+            model,
+            ids,
+            k,
+            dataset,
+            alignment=Settings(alignment=alignment).alignment,
+            parties=parties,
+            toward=toward,
+            outcomes=None if labels is None else model.outcomes(labels),
+        )
+        return cls._for_job(job, wait)
 
     @classmethod
     def _for_job(
@@ -105,6 +127,7 @@ class MIVFLStrategy(Strategy):
         self, job: Job, wait: float | None, checkpoints: str | Path | None, resume: bool
     ) -> None:
         self._job, self._started, self._checkpoint = job, False, None
+        self._warned = 0  # notes that have been looked at
         if checkpoints is not None and isinstance(job, Training):
             self._checkpoint = Checkpoint(Path(checkpoints), job)
             if resume:
@@ -115,7 +138,7 @@ class MIVFLStrategy(Strategy):
         """Log the parties and the settings."""
         model = self._job.state.model
         log(INFO, "\t├── Model: %s", model.id)
-        log(INFO, "\t├── Parties: %s", ", ".join(model.parties))
+        log(INFO, "\t├── Parties: %s", ", ".join(self._job.state.present))
         log(INFO, "\t├── Target: %r (%s)", model.target.name, model.target.task)
         log(INFO, "\t└── Settings: %s", model.settings)
 
@@ -204,7 +227,11 @@ class MIVFLStrategy(Strategy):
         return None
 
     def _configure(self, category: str, server_round: int, grid: Grid) -> list[Message]:
-        self._started = True
+        self._started, notes = True, self._job.state.notes
+        for note in notes[self._warned :]:  # before the step that they warn of
+            if note.startswith("Warning"):
+                log(WARNING, "%s", note)
+        self._warned = len(notes)
         return self._courier.messages(grid, category, str(server_round))
 
     def _aggregate(self, replies: Iterable[Message]) -> bool:

@@ -1,24 +1,32 @@
 """The server's share of a model."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import field_validator
 from torch import Tensor
 
+from mivfl_flwr import folders
+from mivfl_flwr.config import LABELS
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.maths.networks import Head
 from mivfl_flwr.maths.tensors import loaded
 from mivfl_flwr.messages import ModelId
+from mivfl_flwr.reading import Reading
 from mivfl_flwr.records import Record, Weights
 from mivfl_flwr.settings import DEFAULT_K, Settings, check_party_names
+from mivfl_flwr.sources import Source
 from mivfl_flwr.storage import Stored
 
-from .labels import Target
+from .labels import Target, outcomes
 
 
 class Column(Record):
-    """One party's feature. Columns with the same keeper take one slot in an explanation."""
+    """One party's feature. Columns with the same lead take one slot in an explanation."""
 
     party: str
     name: str
@@ -26,9 +34,25 @@ class Column(Record):
     read_as: str = ""
     filled: float = 1.0  # share of the training rows that have a value
     keeper: int  # the position of the column that speaks for this one; often its own
+    group: str | None = None  # the worded reason that its party puts it under
+    lead: int  # its keeper, or the first column of its keeper's group
     muted: bool = False
     lift: float = 0.0  # the typical gain of its difference from its keeper
     common: bool = False  # the adversarial model takes it for shared, with which it cannot say
+
+    @property
+    def reason(self) -> str:
+        """What explanations call it."""
+        return self.group or self.name
+
+
+class Reference(Record):
+    """How the test rows came out, to measure later months against."""
+
+    edges: list[float]  # between the bands of scores; none with several classes
+    bands: list[float]  # the share of rows in each, or predicted as each class
+    reasons: list[float]  # each slot's share of the reasons
+    test: dict[str, float | None]
 
 
 class ServerModel(Stored):
@@ -46,28 +70,39 @@ class ServerModel(Stored):
     target: Target
     embedding: int
     columns: list[Column] = []
+    excluded: dict[str, list[str]] = {}  # by party, at the coordinator's word
     unsuppressed: str | None = None  # the party that the adversarial model leaves alone
     k: int = 0
     heads: dict[str, Weights] = {}
     shares: dict[str, float] = {}  # p(x_m), where the explainers' scores do not include it
+    reference: Reference | None = None
 
     _safe_names = field_validator("parties")(check_party_names)
 
+    @property
+    def width(self) -> int:
+        """C + E, the numbers in a party's output for a row."""
+        return self.target.logits + self.embedding
+
+    @property
+    def for_absence(self) -> bool:
+        return self.settings.absent == "score"
+
     def head(self, weights: Weights | None = None) -> Head:
-        head = Head(len(self.parties), self.target.logits, self.embedding)
+        head = Head(len(self.parties), self.target.logits, self.embedding, self.for_absence)
         return head if weights is None else loaded(head, weights)
 
     def positions(self, party: str) -> list[int]:
         """Return where a party's features stand among all D columns."""
         return [i for i, column in enumerate(self.columns) if column.party == party]
 
-    def keepers(self) -> list[int]:
+    def leads(self) -> list[int]:
         """Return the column that speaks for each of the S slots."""
-        return sorted({column.keeper for column in self.columns})
+        return sorted({column.lead for column in self.columns})
 
     def pooled(self, values: Tensor) -> Tensor:
         """Add up the columns of each slot: (n, D) -> (n, S)."""
-        totals = values.new_zeros(len(values), len(self.keepers()))
+        totals = values.new_zeros(len(values), len(self.leads()))
         return totals.index_add(1, self._slots(), values)
 
     def lifts(self) -> Tensor:
@@ -79,13 +114,26 @@ class ServerModel(Stored):
         slots = self._slots()
         return {party: mask[:, slots[self.positions(party)]] for party in self.parties}
 
+    def available(self, held: Mapping[str, NDArray[Any]]) -> Tensor:
+        """Mark the slots of which some party can speak in each row: (n, S) bool."""
+        live = [[c.party == party and not c.muted for c in self.columns] for party in held]
+        holding = torch.tensor(np.stack([*held.values()], 1))
+        return holding.float() @ self.pooled(torch.tensor(live).float()) > 0
+
+    def outcomes(self, labels: Source) -> dict[str, Any]:
+        """Read later labels as those of training were read."""
+        reading = Reading.among(
+            self.files.get(LABELS, {"id-match": "loose"} if self.loose_ids else {})
+        )
+        return outcomes(labels, self.target.name, self.id_column, self.target, reading)
+
     def checked_k(self, k: int | None) -> int:
         """Return k, or its default, if there are that many slots to fill."""
-        slots = len(self.keepers())
+        slots = len(self.leads())
         if k is None:
             return min(DEFAULT_K, (slots + 1) // 2)
         if not 1 <= k <= slots:
-            shared = " once shared ones count once" if slots < len(self.columns) else ""
+            shared = " once shared and grouped ones count once" if slots < len(self.columns) else ""
             raise MIVFLError(
                 f"k is {k}, but the parties have {slots} usable columns{shared}. "
                 f"Choose k from 1 to {slots}."
@@ -93,5 +141,13 @@ class ServerModel(Stored):
         return k
 
     def _slots(self) -> Tensor:
-        keepers = torch.tensor([column.keeper for column in self.columns])
-        return torch.searchsorted(torch.tensor(self.keepers()), keepers)
+        leads = torch.tensor([column.lead for column in self.columns])
+        return torch.searchsorted(torch.tensor(self.leads()), leads)
+
+
+def load_model(run: str | Path) -> ServerModel:
+    """Load the server's share of the model in a run's folder."""
+    path = folders.server_model(Path(run))
+    if not path.exists():
+        raise MIVFLError(f"{run} holds no trained model. Name the folder that training wrote.")
+    return ServerModel.load(path)

@@ -1,120 +1,70 @@
-"""Turn a finished job's state into the tables and figures that users read."""
+"""Turn a finished job's state into the tables that users read."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from mivfl_flwr import messages as m
-from mivfl_flwr.results import Results
+from numpy.typing import NDArray
 
 from . import scoring
-from .labels import SPLIT_NAMES, Labels
+from .cohort import Cohort
 from .model import ServerModel
+from .splits import SPLIT_NAMES
 from .state import State
 
 
-def of_explaining(state: State) -> Results:
-    """Return the predictions and reasons in `state.findings`."""
-    selected = m.SELECTED in state.findings.logits
-    return Results(
-        metrics=_figures(state),
-        predictions=_predictions(state, m.ALL),
-        explanations=_explanations(state),
-        selected_predictions=_predictions(state, m.SELECTED) if selected else None,
-    )
-
-
-def of_training(state: State, labels: Labels) -> Results:
-    """Add the split, the shared columns and the test scores."""
-    results, model, split = of_explaining(state), state.model, state.alignment.split
-    truth = labels.of(state.findings.ids)
-    results.metrics["rows"] |= {
-        "unlabelled": labels.unlabelled,
-        **{name: int((split == code).sum()) for code, name in enumerate(SPLIT_NAMES)},
-    }
-    results.metrics["file_dates"]["labels"] = labels.modified
-    results.metrics.update(
-        test={
-            name: scoring.score(model.target, logits, truth)
-            for name, logits in state.findings.logits.items()
-        },
-        settings=model.settings.model_dump(),
-        columns=[
-            column.model_dump(include={"party", "name", "type", "muted"})
-            for column in model.columns
-        ],
-        validation_loss=state.losses,
-    )
-    frame = pd.DataFrame({"id": state.alignment.ids, "split": np.array(SPLIT_NAMES)[split]})
-    return replace(results, split=frame, overlaps=_overlaps(model), columns=_columns(model))
-
-
-def _figures(state: State) -> dict[str, Any]:
-    model, alignment = state.model, state.alignment
-    aligned = len(alignment.ids)
-    return {
-        "model": model.id,
-        "task": model.target.task,
-        "target": model.target.name,
-        "classes": model.target.classes,
-        "positive_class": model.target.positive,
-        "k": state.findings.slots.shape[1],
-        "rows": {"aligned": aligned, "dropped": alignment.requested - aligned},
-        "parties": {
-            party: {"rows": held, "lacked": alignment.lacked[party], "dropped": held - aligned}
-            for party, held in alignment.held.items()
-        },
-        "formats": alignment.formats,
-        "dataset": state.dataset,
-        "file_dates": {"parties": state.modified},
-        "round_trips": state.round_trips,
-        "bytes": state.bytes,
-        "seconds": round(state.seconds, 2),
-        "notes": state.notes,
-    }
-
-
-def _predictions(state: State, predictor: str) -> pd.DataFrame:
+def predictions(state: State, predictor: str, listed: Cohort) -> pd.DataFrame:
+    """Give each listed row a line, with no prediction where it could not be scored."""
     target = state.model.target
     values = scoring.predicted(target, state.findings.logits[predictor])
-    if target.task == "regression":
-        return pd.DataFrame({"id": state.findings.ids, "prediction": values[:, 0]})
-    return pd.DataFrame(
-        {
-            "id": state.findings.ids,
+    columns: dict[str, Any] = {"prediction": values[:, 0]}
+    if target.task != "regression":
+        columns = {
             "prediction": np.array(target.classes, object)[values.argmax(1)],
             **{f"p_{name}": values[:, i] for i, name in enumerate(target.classes)},
         }
-    )
+    frame = pd.DataFrame(columns, pd.Index(state.findings.ids, dtype=str))
+    frame = frame.reindex(pd.Index(listed.ids, dtype=str, name="id")).reset_index()
+    return frame.assign(status=_status(listed))
 
 
-def _explanations(state: State) -> pd.DataFrame:
+def explanations(state: State) -> pd.DataFrame:
     model, findings = state.model, state.findings
-    rows, k = findings.slots.shape
-    keepers, slots = [model.columns[i] for i in model.keepers()], findings.slots.ravel()
+    rows, ranks = np.nonzero(findings.given)
+    slots, silent = findings.slots[rows, ranks], state.alignment.withholding("effects")
+    unknown = {c.lead for c in model.columns if c.party in silent and not c.muted}
+    units = np.array([np.nan if i in unknown else model.target.deviation for i in model.leads()])
+    speakers = _speakers(state, rows, np.array(model.leads())[slots])
     return pd.DataFrame(
         {
-            "id": np.repeat(np.array(findings.ids, object), k),
-            "rank": np.tile(np.arange(1, k + 1), rows),
-            "party": np.array([column.party for column in keepers], object)[slots],
-            "feature": np.array([column.name for column in keepers], object)[slots],
-            "importance": findings.importances.ravel(),
-            "effect": findings.effects.ravel() * model.target.deviation,
+            "id": np.array(findings.ids, object)[rows],
+            "rank": ranks + 1,
+            "party": np.array([column.party for column in model.columns], object)[speakers],
+            "feature": np.array([column.reason for column in model.columns], object)[speakers],
+            "importance": findings.importances[rows, ranks],
+            "effect": findings.effects[rows, ranks] * units[slots],
         }
     )
 
 
-def _columns(model: ServerModel) -> pd.DataFrame:
-    lines = [(c.party, c.name, c.type, c.read_as, round(1 - c.filled, 6)) for c in model.columns]
-    return pd.DataFrame(lines, columns=["party", "feature", "type", "read_as", "missing"])
+def split(state: State) -> pd.DataFrame:
+    alignment = state.alignment
+    ids = alignment.where(alignment.used)["ids"]
+    return pd.DataFrame({"id": ids, "split": np.array(SPLIT_NAMES)[alignment.split]})
 
 
-def _overlaps(model: ServerModel) -> pd.DataFrame:
+def columns(model: ServerModel) -> pd.DataFrame:
+    lines = [
+        (c.party, c.name, c.type, c.read_as, round(1 - c.filled, 6), c.group or "")
+        for c in model.columns
+    ]
+    return pd.DataFrame(lines, columns=["party", "feature", "type", "read_as", "missing", "group"])
+
+
+def overlaps(model: ServerModel) -> pd.DataFrame:
     sizes = Counter(column.keeper for column in model.columns)
-    shared = [keeper for keeper in model.keepers() if sizes[keeper] > 1]
+    shared = sorted(keeper for keeper, size in sizes.items() if size > 1)
     lines = [
         (group, column.party, column.name, position == keeper)
         for group, keeper in enumerate(shared, 1)
@@ -127,3 +77,24 @@ def _overlaps(model: ServerModel) -> pd.DataFrame:
         if column.common
     ]
     return pd.DataFrame(lines, columns=["group", "party", "feature", "kept"])
+
+
+def _status(cohort: Cohort) -> NDArray[Any]:
+    """Say "ok", or who lacks the row."""
+    status, parties = np.full(len(cohort.ids), "ok", object), np.array([*cohort.held], object)
+    partial = np.flatnonzero(~cohort.complete())
+    held = np.stack([*cohort.held.values()], 1)[partial]
+    status[partial] = ["missing: " + ", ".join(parties[~row]) for row in held]
+    return status
+
+
+def _speakers(state: State, rows: NDArray[Any], leads: NDArray[Any]) -> NDArray[Any]:
+    """Name each reason by its lead, or where that party lacks the row, by a copy."""
+    model, held = state.model, state.findings.held
+    speakers, waiting = leads.copy(), np.zeros(len(rows), bool)
+    for party in model.parties:
+        waiting |= np.isin(leads, model.positions(party)) & ~held[party][rows]
+    for position, column in enumerate(model.columns) if waiting.any() else ():
+        found = waiting & (leads == column.lead) & held[column.party][rows]
+        speakers[found], waiting[found] = position, False
+    return speakers

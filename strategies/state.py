@@ -10,28 +10,31 @@ from torch import Tensor
 
 from mivfl_flwr.maths import objectives
 from mivfl_flwr.maths.tensors import weights_of
-from mivfl_flwr.messages import Backward, Notice
+from mivfl_flwr.messages import Backward, Notice, Terms
 from mivfl_flwr.records import Array, Record, Weights
 from mivfl_flwr.storage import Stored
 
+from .cohort import ByParty, Cohort
 from .model import ServerModel
-
-ByParty = dict[str, Array]
 
 
 def _empty() -> NDArray[Any]:
     return np.empty(0)
 
 
-class Alignment(Record):
-    """The rows that everyone holds, sorted by ID, and counts of those that were dropped."""
+class Alignment(Cohort):
+    """The wanted rows, sorted by ID, and which of them are in play."""
 
-    ids: list[str] = []
-    split: Array = Field(default_factory=_empty)  # (rows,), when training
-    requested: int = 0
-    held: dict[str, int] = {}  # rows in each party's table
+    used: Array = Field(default_factory=_empty)  # (n,) bool
+    split: Array = Field(default_factory=_empty)  # (used rows,), when training
+    sizes: dict[str, int] = {}  # rows in each party's table
     formats: dict[str, str] = {}  # how each party read its file
-    lacked: dict[str, int] = {}  # requested rows that each party does not hold
+    private: bool = False  # whether by private set intersection
+    terms: dict[str, Terms] = {}
+
+    def withholding(self, what: str) -> list[str]:
+        """Name the parties whose policy keeps "embeddings", "effects" or "sketches" at home."""
+        return [party for party, terms in self.terms.items() if not getattr(terms, what)]
 
 
 class Fit(Record):
@@ -67,28 +70,32 @@ class Descent(Record):
     local: ByParty = {}  # (n, d): the explainers' log importances for the current batch
 
 
-class Learning(Record):
+class Learning(Cohort):
     """The training and validation rows. Test rows and their labels are never here."""
 
-    ids: list[str] = []
     training: Array = Field(default_factory=_empty)  # (n,) bool
     targets: Array = Field(default_factory=_empty)  # (n, C)
     fits: dict[str, Fit] = {}
     contrasts: list[Contrast] = []
     descent: Descent = Field(default_factory=Descent)
-    scores: Array = Field(default_factory=_empty)  # (n, S), by the fast method
+    scores: Array = Field(default_factory=_empty)  # (n, S): the explainers'
     shares: Array = Field(default_factory=_empty)  # (n, M): p(x_m), by the paper method
+    fixed: list[int] = []  # the k slots that do best if every row gets the same
+    curve: dict[int, float] = {}  # the judge's loss on validation rows, by k
 
 
-class Findings(Record):
+class Findings(Cohort):
     """Predictions and reasons for the rows being explained. No label is ever here."""
 
-    ids: list[str] = []
     logits: dict[str, Array] = {}  # (n, C) by predictor
     sensitivities: ByParty = {}  # (n, C + E)
     slots: Array = Field(default_factory=_empty)  # (n, k), best first
+    given: Array = Field(default_factory=_empty)  # (n, k) bool: a row may have fewer reasons
     importances: Array = Field(default_factory=_empty)  # (n, k)
     effects: Array = Field(default_factory=_empty)  # (n, k)
+    toward: str | None = None  # the outcome that the reasons were chosen for
+    judged_rows: Array = Field(default_factory=_empty)  # positions
+    judged: dict[str, Array] = {}  # (judged rows, C): the judge's logits, by what it was shown
 
 
 class State(Stored):
@@ -99,6 +106,7 @@ class State(Stored):
 
     model: ServerModel
     dataset: str | None = None
+    away: list[str] = []  # parties that take no part in explaining
     modified: dict[str, str | None] = {}  # the date of each party's file
     options: dict[str, int] = {}  # a digest of how each reads it
     stage: int = 0
@@ -113,6 +121,10 @@ class State(Stored):
     alignment: Alignment = Field(default_factory=Alignment)
     learning: Learning = Field(default_factory=Learning)
     findings: Findings = Field(default_factory=Findings)
+
+    @property
+    def present(self) -> list[str]:
+        return [party for party in self.model.parties if party not in self.away]
 
     def notify(self, notice: Notice, party: str | None = None) -> None:
         """Queue a notice for one party, or for all."""

@@ -10,7 +10,7 @@ from mivfl_flwr import Settings
 from simulations import cli
 from simulations.engines.offline import OFFLINE
 from strategies import MIVFLStrategy
-from tests.support import QUICK, Federation, lenders
+from tests.support import DEPLOYED, Federation, lenders
 
 os.environ.update(OFFLINE)
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -23,6 +23,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("flower"):
             item.add_marker(pytest.mark.xdist_group("flower"))
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path_factory, monkeypatch):
+    """Keep the tests away from the user's label secret."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
 
 
 @dataclass
@@ -81,5 +87,5 @@ def strategy():
     """Make a strategy for the lenders."""
     federation = lenders()
     return lambda **settings: MIVFLStrategy(
-        federation.labels, "y", federation.tables, settings=Settings(**QUICK | settings)
+        federation.labels, "y", federation.tables, settings=Settings(**DEPLOYED | settings)
     )

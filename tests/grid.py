@@ -8,6 +8,7 @@ from mivfl_flwr.party.app import app as party_app
 
 # A deployed node must ignore all of these.
 RUN_CONFIG = {"parties": "bank", "data": "elsewhere.csv", "out": "elsewhere", "id": "debt"}
+RUN_CONFIG["files"] = '{"telco": {"policy": "elsewhere.toml"}}'
 
 
 class Grid:

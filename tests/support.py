@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 
 from mivfl_flwr import PartyClient, Settings
+from mivfl_flwr import messages as m
+from mivfl_flwr.party.policy import SIMULATED
+from mivfl_flwr.transport import CONFIG
 from simulations.engines.local import direct
 from simulations.engines.offline import offline_environment
 from strategies.pipelines import Explaining, Training
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"rounds": 3, "masked_rounds": 2}
+BRIEF = {"rounds": 1, "masked_rounds": 1}
+DEPLOYED = {**QUICK, "label_epsilon": "off"}
 
 
 @dataclass
@@ -30,8 +35,14 @@ class Federation:
             {name: pd.DataFrame(table).assign(id=ids) for name, table in tables.items()},
         )
 
-    def clients(self, folder):
-        return {name: PartyClient(name, t, folder / name) for name, t in self.tables.items()}
+    def clients(self, folder, **options):
+        """Make every party. Keywords give a party's own arguments, by its name."""
+        return {
+            name: PartyClient(
+                name, t, folder / name, **{"policy": SIMULATED} | options.get(name, {})
+            )
+            for name, t in self.tables.items()
+        }
 
     def job(self, **settings):
         return Training(self.labels, "y", list(self.tables), "id", Settings(**settings))
@@ -55,6 +66,36 @@ class Federation:
             table.to_csv(folder / f"{name}.csv", index=False)
             parties += ["--party", f"{name}={folder / name}.csv"]
         return ["--labels", str(folder / "labels.csv"), "--target", "y"], parties
+
+
+class Tap:
+    """An exchange that records each party's instructions and answers."""
+
+    def __init__(self, clients):
+        self._exchange = direct(clients)
+        self.sent, self.answered = ({party: [] for party in clients} for _ in range(2))
+
+    def __call__(self, packets):
+        answers = self._exchange(packets)
+        for party, packet in packets.items():
+            self.sent[party].append(packet)
+            self.answered[party].append(answers[party])
+        return answers
+
+    def requests(self, party):
+        return [m.Instruction.unpack(packet).request for packet in self.sent[party]]
+
+    def replies(self, party):
+        return [m.Answer.unpack(packet).reply for packet in self.answered[party]]
+
+
+def as_bytes(packets):
+    return b"".join(array.tobytes() for packet in packets for array in packet)
+
+
+def ask(client, request, step=0, config=CONFIG, model="0" * 16):
+    instruction = m.Instruction(model=model, step=step, request=request)
+    return m.Answer.unpack(client.fit(instruction.pack(), config)[0]).reply
 
 
 def noise(random, rows, prefix, columns):

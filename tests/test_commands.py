@@ -14,7 +14,7 @@ def test_train_writes_the_documented_files(trained):
         read(trained.run / f"{name}.csv")
         for name in ("predictions", "explanations", "split", "overlaps")
     )
-    assert list(predictions) == ["id", "prediction", "p_default", "p_repaid"]
+    assert list(predictions) == ["id", "prediction", "p_default", "p_repaid", "status"]
     assert list(explanations) == ["id", "rank", "party", "feature", "importance", "effect"]
     assert list(predictions["id"]) == list(split.query("split == 'test'")["id"])
     assert list(explanations["rank"]) == [1, 2, 3] * len(predictions)
@@ -27,9 +27,10 @@ def test_train_writes_the_documented_files(trained):
     ]
     assert (metrics["task"], metrics["positive_class"]) == ("binary", "default")
     counts = split["split"].value_counts().to_dict()
-    assert metrics["rows"] == {"aligned": 1485, "dropped": 15, "unlabelled": 0, **counts}
+    unused = {"dropped": 15, "partial": 0, "unlabelled": 0}
+    assert metrics["rows"] == {"aligned": 1485, **unused, **counts}
     assert metrics["parties"]["bank"] == {"rows": 1495, "lacked": 5, "dropped": 10}
-    assert metrics["round_trips"] <= 40
+    assert metrics["round_trips"] <= 30
     truth = predictions.merge(trained.federation.labels)
     accuracy = (truth["prediction"] == truth["y"]).mean()
     assert metrics["test"]["all_features"]["accuracy"] == pytest.approx(accuracy)

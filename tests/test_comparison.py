@@ -30,6 +30,9 @@ def test_compare_adds_references_on_the_split_of_the_same_run(trained, tmp_path)
     assert impact["debt"].item() > 0.1
     assert impact["plan", "set to prepaid"] > 0.1 > -0.05 > impact["plan", "set to family"]
     assert (run / "isi-adaptability.png").read_bytes().startswith(b"\x89PNG")
+    page = (run / "report.html").read_text()
+    assert page.count("data:image/png") == 3
+    assert "pooled gradient boosting" in page
 
 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])

@@ -40,5 +40,5 @@ def test_the_docs_give_every_key_and_each_settings_default():
     documented = {line.split("`")[1]: line for line in lines if line.startswith("| `")}
     assert set(RunConfig().flat()) <= set(documented)
     for name, field in Settings.model_fields.items():
-        if field.default is not None:
+        if field.default not in (None, ()):
             assert f"| `{field.default}` |" in documented[name.replace("_", "-")]

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from mivfl_flwr import MIVFLError, Reading, Settings
-from strategies.labels import TEST, TRAIN, VALIDATION, Labels
+from strategies.labels import Labels
+from strategies.splits import TEST, TRAIN, VALIDATION
 
 
 def labels_of(values, **settings):

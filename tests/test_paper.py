@@ -32,7 +32,7 @@ def one_graph(job, folder):
         bench = Workbench(snapshot.best, None)
         names = (m.SELECTED, m.UNSELECTED, m.EXPLAINER)
         networks.append({name: bench.network(name, snapshot.latest[name]) for name in names})
-        data.append(bench.rows(prepared.inputs[rows], prepared.held[rows]))
+        data.append(bench.rows(prepared.inputs[rows]))
 
     local = [
         own[m.EXPLAINER](x.visible(), x.inputs[:, :0]).masked_fill(x.mask == 0, -1e9).softmax(1)

@@ -14,10 +14,11 @@ from torch import nn
 import mivfl
 import strategies
 from mivfl_flwr import MIVFLError, PartyClient, PartyError, Settings, add_party
+from mivfl_flwr.party.policy import SIMULATED
 from simulations.engines.local import direct
 from strategies.pipelines import Explaining
 from tests.grid import Grid
-from tests.support import QUICK, ROOT, assert_same, lenders, noise, read
+from tests.support import DEPLOYED, QUICK, ROOT, assert_same, lenders, noise, read
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
@@ -57,7 +58,7 @@ def by_position(tmp_path, partitions, labels, id_column=None):
 
     add_party(app := ClientApp(), party)
     grid = Grid([{"app": app, "partition-id": number} for number in (1, 0)])
-    settings = Settings(k=1, **QUICK)
+    settings = Settings(k=1, **DEPLOYED)
     strategy = mivfl.MIVFLStrategy(labels, "y", range(2), id_column=id_column, settings=settings)
     return strategy.start(grid)
 
@@ -82,7 +83,9 @@ def test_a_partys_own_network_is_trained_saved_and_checked(tmp_path):
     federation = lenders()
 
     def with_network(network):
-        bank = PartyClient("bank", federation.tables["bank"], tmp_path / "bank", network=network)
+        bank = PartyClient(
+            "bank", federation.tables["bank"], tmp_path / "bank", network=network, policy=SIMULATED
+        )
         return direct({**federation.clients(tmp_path), "bank": bank})
 
     job = federation.job(rounds=8, masked_rounds=1, k=3)

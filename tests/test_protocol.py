@@ -4,15 +4,14 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from mivfl_flwr import MIVFLError, PartyClient, PartyError
+from mivfl_flwr import MIVFLError, PartyError
 from mivfl_flwr import messages as m
 from mivfl_flwr.transport import CONFIG, REPLY, from_content, to_content
 from simulations.engines.local import direct
 from strategies.state import State
-from tests.support import QUICK, assert_same, lenders
+from tests.support import QUICK, ask, assert_same, lenders
 
 METHODS = [
     QUICK,
@@ -121,31 +120,13 @@ def test_an_unexpected_error_stays_in_the_partys_log(tmp_path, monkeypatch, capl
     assert "SECRET" in caplog.text
 
 
-def ask(client, request, step=0, config=CONFIG, notices=()):
-    instruction = m.Instruction(model="0" * 16, step=step, request=request, notices=[*notices])
-    return m.Answer.unpack(client.fit(instruction.pack(), config)[0]).reply
-
-
 def test_a_party_tells_nothing_to_a_run_that_it_is_not_in_or_cannot_follow(tmp_path):
     client = lenders().clients(tmp_path)["bank"]
-    assert ask(client, m.Hello(parties=["telco"], needs_model=False)) == m.Declined()
-    hello = m.Hello(parties=["bank"], needs_model=False)
+    assert ask(client, m.Hello(parties=["telco"], action="train")) == m.Declined()
+    hello = m.Hello(parties=["bank"], action="train")
     misdirected = m.Instruction(model="0" * 16, step=1, party="telco", request=hello).pack()
     assert m.Answer.unpack(client.fit(misdirected, CONFIG)[0]).reply == m.Declined()
     assert "same release" in ask(client, hello, config={"mivfl-protocol": 0}).cause
-
-
-def test_a_party_can_lack_a_row(tmp_path):
-    frame = pd.DataFrame({"id": ["a", "b", "c"], "x": [0, 1, 5]})
-    client, ids = PartyClient("p", frame, tmp_path), ["a", None, "b", "c", None]
-    shared = {"target": "y", "seed": 0, "logits": 1, "embedding": 2, "sketch": True}
-    shared["method"] = "fast"
-    prepared = ask(client, m.Prepare(ids=ids, training=np.ones(5, bool), **shared))
-    assert prepared.features[0].filled == 0.6
-    drills = {"any": m.Drill(feedback=None, mask=None)}
-    train = m.Train(task="binary", parties=1, rows=np.arange(0), targets=np.ones(0), drills=drills)
-    outputs = ask(client, train, 1, notices=[m.Build(network="any")]).outputs["any"]
-    assert len(np.unique(outputs.round(6), axis=0)) == 4
 
 
 def test_a_model_id_cannot_name_another_folder():

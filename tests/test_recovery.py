@@ -129,7 +129,7 @@ def serve(nodes, folder, die_at=None, **config):
 
     grid.spoil = spoil
     config |= {"labels": str(folder / "labels.csv"), "target": "y", "parties": "bank,telco,bureau"}
-    config |= {"rounds": 3, "masked-rounds": 2}
+    config |= {"rounds": 3, "masked-rounds": 2, "label-epsilon": "off"}
     server_app(grid, Context(1, 1, {}, RecordDict(), {"out": str(folder / "runs/a"), **config}))
     return grid
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from mivfl_flwr import PartyClient, Settings
+from mivfl_flwr.party.policy import SIMULATED
 from simulations.engines.local import direct
 from strategies.checkpoints import Checkpoint
 from strategies.pipelines import Training
@@ -34,6 +35,13 @@ def test_a_saved_checkpoint_is_found_and_finishes(saved):
     Checkpoint(saved / "interrupted", job).resume()
     assert job.state.step == 3
     tables = {party: read(saved / f"{party}.csv") for party in PARTIES}
-    job.run(direct({p: PartyClient(p, t, saved / "interrupted" / p) for p, t in tables.items()}))
+    job.run(
+        direct(
+            {
+                p: PartyClient(p, t, saved / "interrupted" / p, policy=SIMULATED)
+                for p, t in tables.items()
+            }
+        )
+    )
     expected = read(saved / "fast/predictions.csv")["p_default"]
     pd.testing.assert_series_equal(job.results().predictions["p_default"], expected, atol=0.02)

@@ -14,7 +14,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from mivfl_flwr import MIVFLError, PartyClient, PartyError, Settings
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import QUICK, assert_same, lenders
+from tests.support import DEPLOYED, QUICK, assert_same, lenders
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
@@ -59,7 +59,7 @@ def test_an_older_model_explains_a_declared_data_set_after_retraining(strategy, 
     assert (summary["model"], summary["dataset"]) == (first.metrics["model"], "march")
     assert summary["file_dates"]["parties"]["bank"] == "2026-03-31T00:00:00+00:00"
     with pytest.raises(PartyError, match=r"declared no data set .*\(it has 'march'\)"):
-        MIVFLStrategy.from_run(tmp_path / "first", dataset=nodes[0]["data"]).start(grid)
+        MIVFLStrategy.from_run(tmp_path / "first", ids=ids, dataset=nodes[0]["data"]).start(grid)
 
 
 def test_a_party_reads_its_file_only_to_align_prepare_and_predict(strategy, nodes, monkeypatch):
@@ -113,6 +113,6 @@ def test_a_short_wait_does_not_cut_off_a_slow_first_answer(nodes):
     send = grid.send_and_receive
     grid.send_and_receive = lambda messages, timeout: timeouts.append(timeout) or send(messages, 0)
     MIVFLStrategy(
-        lenders().labels, "y", ["bank", "telco", "bureau"], wait=1, settings=Settings(**QUICK)
+        lenders().labels, "y", ["bank", "telco", "bureau"], wait=1, settings=Settings(**DEPLOYED)
     ).start(grid)
     assert timeouts[:2] == [600, 3600]

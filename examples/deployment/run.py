@@ -1,6 +1,7 @@
 """Start a real SuperLink and a SuperNode for each party, train, explain, and stop them all."""
 
 import argparse
+import secrets
 import signal
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from mivfl_flwr import MIVFLError
 from mivfl_flwr.partition import DEMO_TARGET, demo_tables
 from mivfl_flwr.tables.writing import write_csv
 from simulations import terminal
+from simulations.summaries import summarise
 from strategies.job import Progress
 
 KILL_AFTER = 2  # rounds of training
@@ -39,6 +41,8 @@ def main() -> None:
         sys.exit(f"{out} exists already. Name a new folder with --out.")
     (out / "logs").mkdir(parents=True)
     data = options.data.resolve() if options.data else write_demo_data(out / "data")
+    key = out / "sketch.key"  # the parties would pass this among themselves
+    key.write_text(secrets.token_hex(32))
 
     # Each party's own --node-config. "this-month" would be a newer export of its table.
     nodes = {
@@ -48,6 +52,7 @@ def main() -> None:
             "data-this-month": str(file),
             "id": options.id,
             "state-dir": str(out / file.stem),
+            "sketch-key": str(key),
         }
         for file in sorted(data.glob("party-*.csv"))
     }
@@ -56,6 +61,8 @@ def main() -> None:
         "target": options.target,
         "id": options.id,
         "parties": ",".join(nodes),
+        "label-epsilon": "off",
+        "label-secret": str(out / "label.secret"),
         "out": str(out / "trained"),
         **tomllib.loads("\n".join(options.set)),
     }
@@ -77,7 +84,7 @@ def main() -> None:
             federation.start_node(party, node_config)
         train(federation, nodes, training, options.kill)
         federation.run(explaining, print)
-    terminal.summarise(out / "trained")
+    summarise(out / "trained")
     terminal.say(f"The later run's explanations are in {out / 'explained'}")
 
 

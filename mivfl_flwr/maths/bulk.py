@@ -19,6 +19,7 @@ ANCHOR = 0.003  # cost of moving an embedding, which the linearisation cannot fo
 SPARSITY = ([3000, 30_000], [0.6, 1.5])
 WEIGHT_RATE = 0.05
 LEAST_WEIGHT = 0.1  # a party with no weight would get no gradient, and never recover
+STAND_IN_RATE, STAND_IN_DECAY = 0.02, 0.5
 HEAD_STEPS = 20
 HEAD_RATE = 0.01
 # The interaction's weight decay is this over the number of rows, within limits. With less,
@@ -36,7 +37,7 @@ def fit_party(
     task: Task,
     targets: Tensor,
     logits: Tensor,
-    weight: float,
+    weight: Tensor,
     jacobian: Tensor,
     parties: int,
     steps: int,
@@ -45,11 +46,12 @@ def fit_party(
     """Train one party's predictor on loss(z + M J (h_new - h_old)).
 
     `logits` z and `targets` are (n, C), and `jacobian` is (n, C, E). For the party's
-    own logits, J is its `weight`. All M parties move at once, so each acts as if its
+    own logits, J is its `weight` (n or 1, 1). All M parties move at once, so each acts as if its
     move counted M times; that keeps the sum stable.
     A predictor with a `reliance()` method also pays for each feature that it reads.
     """
     width = logits.shape[1]
+    weight = weight.expand(len(rows), 1)
     before, inputs = rows.outputs(predictor), rows.visible()
     residual = (objectives.expectation(task, logits) - targets).square().sum(1).mean().sqrt()
     price = float(np.interp(len(rows), *SPARSITY)) * residual / math.sqrt(len(rows))
@@ -58,7 +60,7 @@ def fit_party(
     def loss(batch: Tensor) -> Tensor:
         move = predictor(inputs[batch], rows.mask[batch]) - before[batch]
         direct, embedded = move[:, :width], move[:, width:]
-        shift = weight * direct + (jacobian[batch] * embedded[:, None]).sum(2)
+        shift = weight[batch] * direct + (jacobian[batch] * embedded[:, None]).sum(2)
         fit = objectives.loss(task, logits[batch] + parties * shift, targets[batch]) / parties
         total: Tensor = fit + ANCHOR * embedded.square().sum(1).mean() + price * reliance().sum()
         return total
@@ -80,11 +82,18 @@ def fit_weights(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tens
 def fit_interaction(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
     """Fit the head's interaction to the parties' outputs, each (n, C + E)."""
     head.standardise(outputs)
-    head.requires_grad_().weights.requires_grad_(False)
+    for name, parameter in head.named_parameters():
+        parameter.requires_grad_(name not in ("weights", "stand_ins"))
     decay = np.clip(HEAD_DECAY / len(targets), *HEAD_DECAY_LIMITS)
     if len(targets) >= LARGE and entanglement(head, [h[:LARGE] for h in outputs]) > ENTANGLED:
         decay = SHARP_DECAY
     _fit(head, outputs, task, targets, HEAD_RATE, float(decay))
+
+
+def fit_stand_ins(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
+    """Fit how the parties that are present make up for one that is not."""
+    head.requires_grad_(False).stand_ins.requires_grad_()
+    _fit(head, outputs, task, targets, STAND_IN_RATE, STAND_IN_DECAY)
 
 
 @torch.no_grad()
@@ -127,7 +136,7 @@ def linearise(head: Head, outputs: Sequence[Tensor]) -> tuple[Tensor, list[Tenso
     ]
 
 
-def sensitivities(head: Head, outputs: Sequence[Tensor]) -> list[Tensor]:
+def sensitivities(head: Head, outputs: Sequence[Tensor], toward: int | None = None) -> list[Tensor]:
     """Return the gradient of each row's verdict by each party's outputs: (n, C + E)."""
     leaves = [h.detach().requires_grad_() for h in outputs]
-    return list(torch.autograd.grad(objectives.verdict(head(leaves)).sum(), leaves))
+    return list(torch.autograd.grad(objectives.verdict(head(leaves), toward).sum(), leaves))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.functional import silu
 
 from mivfl_flwr.errors import MIVFLError
@@ -139,11 +140,18 @@ class Head(nn.Module):
     columns, which an MLP alone can miss. Its factors are bounded: otherwise it invents
     interactions on rows whose outcome is certain, and they show up as false reasons.
     With no embeddings the model is additive.
+
+    A party that lacks a row has outputs of zero. A head that is built for `absence` then
+    adds that party's stand-in: new weights for the others' logits, and a term that is
+    linear in their embeddings.
     """
 
-    def __init__(self, parties: int, logits: int, embedding: int) -> None:
+    def __init__(self, parties: int, logits: int, embedding: int, absence: bool = False) -> None:
         super().__init__()
-        self.logits = logits
+        self.logits, self.absence = logits, absence
+        if absence:
+            inputs = parties + (parties * embedding + 1) * logits
+            self.stand_ins = nn.Parameter(torch.zeros(parties, inputs))
         self.weights = nn.Parameter(torch.ones(parties))
         self.bias = nn.Buffer(torch.zeros(logits))
         self.centre = nn.Buffer(torch.zeros(parties * embedding))
@@ -170,12 +178,35 @@ class Head(nn.Module):
     def forward(self, outputs: Sequence[Tensor]) -> Tensor:
         """Join each party's outputs (n, C + E) into logits (n, C)."""
         logits = self.bias + torch.stack([h[:, : self.logits] for h in outputs], 2) @ self.weights
+        if self.absence:
+            logits = logits + self._standing_in(outputs)
         if self.additive:
             return logits
-        units = self.spread_out((self._embeddings(outputs) - self.centre) / self.scale)
+        units = self.spread_out(self._standardised(outputs))
         plain, left, right = units.split([HEAD_WIDTH, HEAD_RANK, HEAD_RANK], 1)
         interaction: Tensor = self.gather(torch.cat([silu(plain), left.tanh() * right.tanh()], 1))
         return logits + interaction
 
+    def weights_by_row(self, outputs: Sequence[Tensor]) -> Tensor:
+        """Return each party's w_m: (n, M), or (1, M) if it is the same in every row."""
+        if not self.absence:
+            return self.weights[None]
+        return self.weights + _absent(outputs) @ self.stand_ins[:, : len(outputs)]
+
+    def _standing_in(self, outputs: Sequence[Tensor]) -> Tensor:
+        own = torch.stack([h[:, : self.logits] for h in outputs], 2)
+        terms = _absent(outputs) @ self.stand_ins
+        weights, linear = terms[:, None, : len(outputs)], terms[:, len(outputs) :]
+        inputs = functional.pad(self._standardised(outputs), (0, 1), value=1.0)[:, None]
+        linear = linear.view(len(terms), self.logits, inputs.shape[2])
+        return (own * weights).sum(2) + (linear * inputs).sum(2)
+
+    def _standardised(self, outputs: Sequence[Tensor]) -> Tensor:
+        return (self._embeddings(outputs) - self.centre) / self.scale
+
     def _embeddings(self, outputs: Sequence[Tensor]) -> Tensor:
         return torch.cat([h[:, self.logits :] for h in outputs], 1)
+
+
+def _absent(outputs: Sequence[Tensor]) -> Tensor:
+    return torch.stack([~h.any(1) for h in outputs], 1).to(outputs[0].dtype)

@@ -29,21 +29,24 @@ def expectation(task: Task, logits: Tensor) -> Tensor:
 
 def base_logits(task: Task, targets: Tensor) -> Tensor:
     """Return the best logits for a row of which nothing is known: (C,)."""
-    mean = targets.mean(0)
+    mean, least = targets.mean(0), 0.5 / len(targets)  # noise can push a share below zero
     if task == "binary":
-        return mean.logit(eps=1e-6)
-    return mean.clamp_min(1e-6).log() if task == "multiclass" else mean
+        return mean.logit(eps=least)
+    return mean.clamp_min(least).log() if task == "multiclass" else mean
 
 
-def verdict(logits: Tensor) -> Tensor:
+def verdict(logits: Tensor, toward: int | None = None) -> Tensor:
     """Return the one number per row that explanations account for: (n,).
 
     It is the single logit, or the log-odds of the predicted class against the rest.
+    `toward` names another class, or with 0 turns the single logit round.
 
     >>> verdict(torch.tensor([[0.1, 0.8, 0.1]]).log()).exp().round().item()
     4.0
     """
     if logits.shape[1] == 1:
-        return logits[:, 0]
-    best, chosen = logits.max(1, keepdim=True)
-    return best[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)
+        return -logits[:, 0] if toward == 0 else logits[:, 0]
+    chosen = logits.argmax(1, keepdim=True)
+    if toward is not None:
+        chosen.fill_(toward)
+    return logits.gather(1, chosen)[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)

@@ -28,12 +28,12 @@ class Rows:
 
     def visible(self) -> Tensor:
         """Return s ⊙ x, the inputs with hidden features at zero: (n, P)."""
-        if not self.mask.requires_grad and self.mask.min() == 1:
+        if not self.mask.requires_grad and (not len(self) or self.mask.min() == 1):
             return self.inputs
         return self.inputs * self.mask.index_select(1, self.groups)
 
     def outputs(self, predictor: nn.Module) -> Tensor:
         """Run a predictor without gradients, in chunks: (n, C + E)."""
-        chunks = (self[start : start + CHUNK] for start in range(0, len(self), CHUNK))
+        chunks = (self[start : start + CHUNK] for start in range(0, len(self) or 1, CHUNK))
         with torch.no_grad():
             return torch.cat([predictor(rows.visible(), rows.mask) for rows in chunks])

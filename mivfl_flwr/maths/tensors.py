@@ -1,7 +1,7 @@
 """Repeatable torch computations, and the way between arrays and modules."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -31,6 +31,12 @@ def repeatable(seed: int, device: str = "cpu") -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+def aside(wanted: bool = True) -> AbstractContextManager[Any]:
+    """Draw random numbers that leave later draws as they would have been."""
+    device = torch.get_default_device()
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=wanted)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The ClientApp: one node is one party."""
 
 from difflib import get_close_matches
+from pathlib import Path
 
 from flwr.app import Context
 from flwr.clientapp import ClientApp
@@ -11,10 +12,13 @@ from mivfl_flwr.devices import ray_worker
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.handlers import add_party
+from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.reading import Reading
 from mivfl_flwr.settings import DEFAULT_ID
+from mivfl_flwr.sources import Source
 
 DATASET = "data-"  # followed by a data set's name, as a key of the node config
+SAFEGUARDS = ("policy", "sketch-key")
 
 
 def party_of(context: Context) -> PartyClient | None:
@@ -42,16 +46,20 @@ def _deployed(context: Context) -> PartyClient:
         reading=reading,
         datasets={k.removeprefix(DATASET): v for k, v in node.items() if k.startswith(DATASET)},
         device=node.get("device"),
+        policy=node.get("policy"),
+        sketch_key=node.get("sketch-key"),
     )
 
 
 def _refuse_slips(node: dict[str, str]) -> None:
-    """Other apps may have keys here, but a misspelt `drop` must not pass unnoticed."""
-    options = [name.replace("_", "-") for name in Reading.model_fields]
+    """Other apps may have keys here, but a misspelt `drop` or `policy` must not pass."""
+    reading = [name.replace("_", "-") for name in Reading.model_fields]
     for key in node:
-        if key.replace("_", "-") not in (*options, "data") and (
-            near := get_close_matches(key, options, 1, 0.75)
-        ):
+        if key.replace("_", "-") in reading or key in ("data", *SAFEGUARDS):
+            continue
+        if key.replace("-", "_") in Policy.model_fields and key != "log":
+            raise MIVFLError(f"{key!r} belongs in the file that `policy` names.")
+        if near := get_close_matches(key.lower(), [*reading, *SAFEGUARDS], 1, 0.7):
             raise MIVFLError(f"{key!r} is not an option. Did you mean {near[0]!r}?")
 
 
@@ -74,11 +82,17 @@ def _simulated(context: Context) -> PartyClient | None:
     if config.is_demo:
         from mivfl_flwr.partition import demo_tables
 
-        return PartyClient(party, demo_tables(len(names))[1][place], state_dir)
+        return PartyClient(party, demo_tables(len(names))[1][place], state_dir, policy=SIMULATED)
     if len(config.data) != len(names):
         raise PartyError(party, "In a simulation, `data` must name one file for each of `parties`.")
+    return simulated_party(config, party, config.data[place], state_dir)
+
+
+def simulated_party(config: RunConfig, party: str, data: Source, state_dir: Path) -> PartyClient:
+    """Return a party that takes its options from the run config, as no deployed one does."""
     id_column, reading = config.for_file(party)
-    return PartyClient(party, config.data[place], state_dir, id_column=id_column, reading=reading)
+    policy = config.policy_of(party) or SIMULATED
+    return PartyClient(party, data, state_dir, id_column=id_column, reading=reading, policy=policy)
 
 
 app = ClientApp()

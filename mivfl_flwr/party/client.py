@@ -1,6 +1,7 @@
 """A party as a Flower `NumPyClient`."""
 
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 from flwr.client import NumPyClient
 
 from mivfl_flwr import messages as m
-from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.party import disclosure
+from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.party import Party
+from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.reading import Reading
 from mivfl_flwr.records import Packet
 from mivfl_flwr.settings import DEFAULT_ID, check_party_names
@@ -39,6 +43,8 @@ class PartyClient(NumPyClient):
         network: `network(inputs, outputs)` builds a torch module that maps encoded rows
             (n, inputs) to (n, outputs), in place of the default hidden layers.
         device: Where to train. Default: the GPU that Ray assigned, or else the CPU.
+        policy: What the party allows, or the TOML file that says so.
+        sketch_key: A file with a secret that all parties share, and the server does not.
     """
 
     def __init__(
@@ -52,12 +58,21 @@ class PartyClient(NumPyClient):
         datasets: Mapping[str, Source] | None = None,
         network: "Body | None" = None,
         device: str | None = None,
+        policy: Policy | str | Path | None = None,
+        sketch_key: str | Path | None = None,
     ) -> None:
         (name,) = check_party_names([party])
         sources: dict[str | None, Source] = {None: data}
         sources.update((datasets or {}).items())
         self._party = Party(
-            name, sources, Path(state_dir), id_column, reading or Reading(), network, device
+            name,
+            sources,
+            Path(state_dir),
+            id_column,
+            reading or Reading(),
+            network,
+            device,
+            *_safeguards(name, policy, sketch_key),
         )
 
     def get_properties(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,6 +86,15 @@ class PartyClient(NumPyClient):
 
         The arrays are a packed `Instruction` and a packed `Answer`, not model weights.
         """
+        packet = self._answer(parameters, config).pack()
+        if log := self._party.policy.log:
+            try:
+                disclosure.record(log, packet)
+            except MIVFLError as error:
+                packet = m.Answer(party=self._party.name, step=-1, reply=failure_of(error)).pack()
+        return packet, 0, self.get_properties(config)
+
+    def _answer(self, parameters: Packet, config: Mapping[str, Any]) -> m.Answer:
         party, step, modified, options = self._party, -1, None, 0
         try:
             instruction = _read(parameters, config)
@@ -78,13 +102,18 @@ class PartyClient(NumPyClient):
             if not isinstance(reply, m.Declined):
                 modified, options = party.modified(instruction.dataset), party.options()
         except OSError as error:
-            reply = m.Failure(cause=f"Cannot use {party.state_dir}: {error.strerror}.")
+            logger.error("A step of MI-VFL failed", exc_info=error)
+            reason = os.strerror(error.errno) if error.errno else type(error).__name__
+            reply = m.Failure(cause=f"Cannot use {party.state_dir}: {reason}.")
         except Exception as error:
             reply = failure_of(error)
-        answer = m.Answer(
+        if isinstance(reply, m.Failure):
+            reply.cause = party.policy.disguise(reply.cause)
+        elif isinstance(reply, m.Prepared | m.Outputs | m.Activations):
+            reply.notes = [party.policy.disguise(note) for note in reply.notes]
+        return m.Answer(
             party=party.name, step=step, modified=modified, options=options, reply=reply
         )
-        return answer.pack(), 0, self.get_properties(config)
 
 
 def failure_of(error: Exception) -> m.Failure:
@@ -93,6 +122,21 @@ def failure_of(error: Exception) -> m.Failure:
         return m.Failure(cause=str(error))
     logger.error("A step of MI-VFL failed", exc_info=error)
     return m.Failure(cause=f"{type(error).__name__}; the party's own log has the details.")
+
+
+def _safeguards(
+    party: str, policy: Policy | str | Path | None, sketch_key: str | Path | None
+) -> tuple[Policy, SharedKey | None]:
+    try:
+        key = None if sketch_key is None else SharedKey.read(Path(sketch_key))
+    except MIVFLError as error:
+        raise PartyError(party, str(error)) from None
+    try:
+        read = Policy.read(Path(policy)) if isinstance(policy, str | Path) else policy
+    except MIVFLError as error:  # which may quote what the policy is there to hide
+        logger.error("%s", error)
+        raise PartyError(party, "Its policy file cannot be used; its own log says why.") from None
+    return read or Policy(), key
 
 
 def _read(packet: Packet, config: Mapping[str, Any]) -> m.Instruction:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from mivfl_flwr import messages as m
 from mivfl_flwr.maths import gains
@@ -26,27 +26,43 @@ def predict(bench: Workbench, rows: Rows, notes: list[str]) -> m.Outputs:
 
 def nominate(request: m.Nominate, bench: Workbench, rows: Rows) -> m.Scores:
     """Reveal only the scores that could reach the global top k."""
-    scores = bench.scores(rows, bench.tensor(request.sensitivity)).float()
-    grouped = torch.zeros(scores.shape[1], dtype=torch.bool)
+    grouped = torch.zeros(rows.mask.shape[1], dtype=torch.bool)
     grouped[request.grouped] = True
+    if request.signed:
+        scores = _effects(bench, rows, request.sensitivity, rows.mask > 0).float()
+        scores = torch.where(grouped, scores, scores.clamp_min(0))
+    else:
+        scores = bench.scores(rows, bench.tensor(request.sensitivity)).float()
     revealed = top_k_mask(scores * ~grouped, request.k) | grouped
     return m.Scores(scores=_rounded(scores * revealed), totals=_rounded(scores.double().sum(1)))
 
 
 def justify(request: m.Justify, bench: Workbench, rows: Rows) -> m.Reasons:
     """Measure the chosen features' effects on the predictor itself."""
-    chosen = torch.tensor(request.mask)
-    predictor = bench.kept(m.ALL)
-    _, effects = gains.gains_and_effects(
-        predictor, rows, bench.tensor(request.sensitivity), bench.background(), chosen
-    )
+    chosen, effects = torch.tensor(request.mask), None
+    if request.effects:
+        effects = _rounded(_effects(bench, rows, request.sensitivity, chosen))
     masks = {m.SELECTED: chosen, m.UNSELECTED: ~chosen}
     return m.Reasons(
-        effects=_rounded(effects),
+        effects=effects,
         outputs={
             name: _outputs(bench, name, rows.showing(masks[name])) for name in request.predictors
         },
+        probed=probed(request.probe, bench.kept(m.JUDGE), rows) if request.probe else None,
     )
+
+
+def probed(probe: m.Probe, judge: nn.Module, rows: Rows) -> NDArray[Any]:
+    """Return the judge's outputs under each mask: (n, U + V, C + E)."""
+    rows = rows[torch.tensor(probe.rows)]
+    masks = (torch.tensor(mask) for mask in (*probe.lists, *probe.masks))
+    return _rounded(torch.stack([rows.showing(mask).outputs(judge) for mask in masks], 1))
+
+
+def _effects(bench: Workbench, rows: Rows, sensitivity: NDArray[Any], wanted: Tensor) -> Tensor:
+    predictor, background = bench.kept(m.ALL), bench.background()
+    slopes = bench.tensor(sensitivity)
+    return gains.gains_and_effects(predictor, rows, slopes, background, wanted)[1]
 
 
 def _outputs(bench: Workbench, predictor: str, rows: Rows) -> NDArray[Any]:
@@ -54,4 +70,4 @@ def _outputs(bench: Workbench, predictor: str, rows: Rows) -> NDArray[Any]:
 
 
 def _rounded(values: Tensor) -> NDArray[Any]:
-    return values.float().numpy()
+    return values.float().numpy(force=True)

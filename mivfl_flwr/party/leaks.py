@@ -9,7 +9,7 @@ from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.seeds import generator
 
 GIVEN_AWAY = 0.93  # the share of the label's variance that one column explains
-MOST_ROWS = 5000
+FEWEST_ROWS, MOST_ROWS = 10, 5000
 
 
 def remarks(
@@ -20,6 +20,8 @@ def remarks(
     With rows sorted by such a feature, neighbours have the same target (von Neumann's
     ratio). Ties are shuffled, because the order of IDs may follow the label.
     """
+    if len(rows) < FEWEST_ROWS:
+        return []
     sample = generator(model.seed, "leaks").permutation(len(rows))[:MOST_ROWS]
     inputs, targets, groups = inputs[rows[sample]], targets[sample].astype(float), model.groups()
     notes, variance = [], targets.var(0).sum()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.party.encoding import Encoder
 from mivfl_flwr.records import Array, Weights
+from mivfl_flwr.seeds import derive
 from mivfl_flwr.settings import Method
 from mivfl_flwr.storage import Stored
 
@@ -31,6 +32,7 @@ class PartyModel(Stored):
     background: Array  # (B, P)
     background_weights: Array  # (B, d)
     muted: list[int] = []
+    tested: int | None = None  # a digest of the test rows' IDs, whose scoring is part of training
     networks: dict[str, Weights] = {}
 
     def groups(self) -> NDArray[np.int64]:
@@ -57,13 +59,22 @@ class EncodedRows(Stored):
     VERSION = 1
 
     inputs: Array  # (n, P)
-    held: Array  # (n,) bool
 
 
 class PreparedRows(EncodedRows):
     """The training and validation rows."""
 
     training: Array  # (n,) bool
+    policy: int  # a digest of the policy that they were encoded under
+
+
+class ScoredRows(Stored):
+    """The rows that a model has scored, kept only under a policy that caps them."""
+
+    FORMAT = "mivfl-party-scored"
+    VERSION = 1
+
+    digests: Array  # (n,) of their IDs
 
 
 class Shelf:
@@ -129,6 +140,14 @@ class Shelf:
         """Remove what only training needed."""
         shutil.rmtree(self._training, ignore_errors=True)
         self._rows = None
+
+    def count(self, ids: list[str], cap: int) -> bool:
+        """Add these IDs to those scored, unless that would pass the cap. Repeats are free."""
+        path, digests = self._folder / "scored.safetensors", np.array([*map(derive, ids)], np.int64)
+        total = np.union1d(digests, ScoredRows.load(path).digests if path.exists() else digests)
+        if len(total) <= cap:
+            ScoredRows(digests=total).save(path)
+        return len(total) <= cap
 
     def remember(self, key: int, rows: EncodedRows) -> None:
         """Keep the rows that are being explained, unless the folder is read-only."""

@@ -10,14 +10,16 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from mivfl_flwr import messages as m
+from mivfl_flwr import psi
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import EncodedRows, PartyModel, PreparedRows, Shelf, Snapshot
+from mivfl_flwr.party.policy import Policy, refuse
 from mivfl_flwr.reading import Reading
 from mivfl_flwr.seeds import derive, generator
 from mivfl_flwr.sources import Source, modified
+from mivfl_flwr.tables.ids import commonest_shape
 
 if TYPE_CHECKING:
     from mivfl_flwr.maths.networks import Body
@@ -33,39 +35,38 @@ class Party:
     state_dir: Path
     id_column: str | None
     reading: Reading
-    network: "Body | None" = None
-    device: str | None = None
+    network: "Body | None"
+    device: str | None
+    policy: Policy
+    key: SharedKey | None
     # What a process that outlives a message need not read again.
     _shelves: dict[str, Shelf] = field(default_factory=dict, init=False)
-    _tables: dict[tuple[str | None, str | None], "Dataset"] = field(
-        default_factory=dict, init=False
-    )
+    _tables: dict[tuple[object, ...], "Dataset"] = field(default_factory=dict, init=False)
 
     def obey(self, instruction: m.Instruction) -> m.Reply:
         """Carry out one step."""
         if (shelf := self._shelves.get(instruction.model)) is None:
             shelf = Shelf(self.state_dir, instruction.model, self.name)
             self._shelves = {instruction.model: shelf}
-        match request := instruction.request:
-            case _ if instruction.party not in (None, self.name):
-                return m.Declined()
-            case m.Hello() | m.RollCall() if self.name not in request.parties:
-                return m.Declined()
+        request = instruction.request
+        if instruction.party not in (None, self.name) or (
+            isinstance(request, m.Hello | m.RollCall) and self.name not in request.parties
+        ):
+            return m.Declined()
+        self.policy.admit(request, by_position=self.id_column is None)
+        match request:
             case m.RollCall():
                 return m.Present()
             case m.Hello():
-                if request.needs_model:
-                    self._model(shelf)
-                data = self._data(instruction)
-                return m.Welcome(
-                    ids=data.ids(), format=data.format, by_position=self.id_column is None
-                )
+                return self._welcome(instruction, request, shelf)
             case m.Predict() | m.Nominate() | m.Justify():
                 return self._explain(instruction, request, shelf)
             case _ if shelf.finished:
                 raise MIVFLError(f"Model {instruction.model} is finished and cannot be changed.")
             case m.Prepare():
                 return self._prepare(instruction, request, shelf)
+            case _ if shelf.rows().policy != self.policy.digest():
+                raise MIVFLError("Its policy has changed during training. Start afresh.")
             case _:
                 from mivfl_flwr.party import steps
 
@@ -77,7 +78,8 @@ class Party:
 
     def options(self) -> int:
         """Return a digest of how the party reads its tables."""
-        return derive(self.id_column or "", self.reading.model_dump_json(exclude_defaults=True))
+        reading = self.reading.model_dump_json(exclude_defaults=True)
+        return derive(self.id_column or "", reading)
 
     def _data(self, instruction: m.Instruction) -> "Dataset":
         from mivfl_flwr.party.dataset import Dataset
@@ -88,8 +90,9 @@ class Party:
                 f"It has declared no data set {name!r} (it has {declared}). "
                 f"Its --node-config needs data-{name}='FILE'."
             )
-        if (key := (name, self.modified(name))) not in self._tables:
-            self._tables = {key: Dataset(self.sources[name], self.id_column, self.reading)}
+        if (key := (name, self.modified(name), self.policy.digest())) not in self._tables:
+            data = Dataset(self.sources[name], self.id_column, self.reading, self.policy)
+            self._tables = {key: data}
         return self._tables[key]
 
     def _model(self, shelf: Shelf) -> PartyModel:
@@ -97,15 +100,47 @@ class Party:
         if model.own_network != (self.network is not None):
             had = "with" if model.own_network else "without"
             raise MIVFLError(f"Its model was trained {had} a `network` of its own. Use the same.")
+        self.policy.admit_model(model)
         return model
+
+    def _welcome(self, instruction: m.Instruction, request: m.Hello, shelf: Shelf) -> m.Welcome:
+        if request.action == "explain":
+            self._model(shelf)
+        data = self._data(instruction)
+        ids = data.ids()
+        welcome = m.Welcome(
+            rows=len(ids),
+            id_shape=commonest_shape(ids),
+            format=data.format,
+            by_position=self.id_column is None,
+            terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
+        )
+        if request.blinded is None:
+            welcome.ids = ids
+        else:
+            welcome.reblinded, welcome.blinded = psi.answer(request.blinded, ids)
+        return welcome
 
     def _prepare(self, instruction: m.Instruction, request: m.Prepare, shelf: Shelf) -> m.Reply:
         from mivfl_flwr.maths.sketches import Sketcher
 
         data, training_ids = self._data(instruction), list(compress(request.ids, request.training))
-        held_ids: m.RowIds = [id_ for id_ in training_ids if id_ is not None]
-        encoders, notes = data.fit_encoders(held_ids, request.target)
-        background, weights = data.background(encoders, held_ids)
+        encoders, notes = data.fit_encoders(
+            training_ids, request.target, request.split_column, request.exclude
+        )
+        ids, sketcher = training_ids, None
+        if request.sketched is not None:
+            ids, seed = list(compress(request.ids, request.sketched)), request.seed
+            random = self.key.generator(seed) if self.key else generator(seed, "sketch")
+            sketcher = Sketcher(len(ids), random)
+        reply = m.Prepared(
+            features=[data.describe(encoder, ids, sketcher) for encoder in encoders],
+            excluded=[name for name in request.exclude if data.named(name)],
+            notes=notes + data.remarks(encoders, data.ids()),
+        )
+        if request.dry:
+            return reply
+        background, weights = data.background(encoders, training_ids)
         model = PartyModel(
             model=instruction.model,
             party=self.name,
@@ -118,15 +153,10 @@ class Party:
             background=background,
             background_weights=weights,
         )
-        inputs, held = data.encode(encoders, request.ids), _held(request.ids)
-        shelf.start(PreparedRows(inputs=inputs, held=held, training=request.training))
+        inputs, policy = data.encode(encoders, request.ids), self.policy.digest()
+        shelf.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
         shelf.after(instruction.step, Snapshot(best=model))
-        random = generator(request.seed, "sketch")
-        sketcher = Sketcher(len(training_ids), random) if request.sketch else None
-        return m.Prepared(
-            features=[data.describe(encoder, training_ids, sketcher) for encoder in encoders],
-            notes=notes + data.remarks(encoders, [*data.ids()]),
-        )
+        return reply
 
     def _explain(
         self, instruction: m.Instruction, request: m.Predict | m.Nominate | m.Justify, shelf: Shelf
@@ -135,14 +165,18 @@ class Party:
         from mivfl_flwr.party import steps
 
         first, notes = isinstance(request, m.Predict), []
+        named = derive(instruction.dataset or "", *request.ids)
         if isinstance(request, m.Predict) and request.save:
-            steps.save(instruction, shelf, self.network)
+            steps.save(instruction, shelf, self.network, tested=named)
         model, date = self._model(shelf), self.modified(instruction.dataset)
-        key = derive(instruction.dataset or "", date or "", self.options(), *map(str, request.ids))
+        if named != model.tested or "train" not in self.policy.actions:
+            self.policy.admit_rows(len(set(request.ids)))
+        key = derive(named, date or "", self.options(), self.policy.digest())
         if first or (rows := shelf.recall(key)) is None:
             data = self._data(instruction)
-            inputs = data.encode(model.encoders, request.ids)
-            rows = EncodedRows(inputs=inputs, held=_held(request.ids))
+            rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
+            if (cap := self.policy.max_scored) is not None and not shelf.count(request.ids, cap):
+                refuse(f"more than {cap:,} rows to be scored by one model", "max-scored")
             if isinstance(request, m.Predict) and not request.save:  # training has remarked
                 notes = data.remarks(model.encoders, request.ids)
         if first and date:
@@ -150,9 +184,5 @@ class Party:
         try:
             return steps.explain(request, model, rows, notes, self.network)
         finally:
-            if isinstance(request, m.Justify):
+            if isinstance(request, m.Justify) or getattr(request, "signed", False):
                 shelf.forget(key)
-
-
-def _held(ids: m.RowIds) -> np.ndarray:
-    return np.array([id_ is not None for id_ in ids])

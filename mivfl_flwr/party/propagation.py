@@ -52,7 +52,7 @@ def _forward(
     name: str, network: nn.Module, batch: m.Batch, bench: Workbench, prepared: PreparedRows
 ) -> tuple[Tensor, Tensor | None]:
     """Return a network's outputs, and the mask that they depend on, if any."""
-    rows, mask = bench.rows(prepared.inputs[batch.rows], prepared.held[batch.rows]), None
+    rows, mask = bench.rows(prepared.inputs[batch.rows]), None
     if name == m.EXPLAINER:
         return game.local_importance(network, rows) + bench.log_suppression(rows), None
     if name == m.SUPPRESSOR:

@@ -35,11 +35,12 @@ def train(
     return reply
 
 
-def save(instruction: m.Instruction, shelf: Shelf, body: Body | None) -> None:
+def save(instruction: m.Instruction, shelf: Shelf, body: Body | None, *, tested: int) -> None:
     """Turn the last snapshot into the finished model, unless that has been done."""
     if not shelf.finished:
         snapshot = shelf.before(instruction.step)
         training.heed(instruction.notices, snapshot, Workbench(snapshot.best, body))
+        snapshot.best.tested = tested
         shelf.finish(snapshot.best)
     shelf.tidy()
 
@@ -54,7 +55,7 @@ def explain(
     """Predict or explain on the CPU, so that a result never depends on the device."""
     bench = Workbench(model, body, explaining.PRECISION)
     with repeatable(0):
-        rows = bench.rows(encoded.inputs, encoded.held)
+        rows = bench.rows(encoded.inputs)
         match request:
             case m.Predict():
                 return explaining.predict(bench, rows, notes)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from mivfl_flwr import messages as m
 from mivfl_flwr.maths import bulk, gains, objectives
 from mivfl_flwr.maths.rows import Rows
-from mivfl_flwr.maths.tensors import weights_of
-from mivfl_flwr.party import leaks
+from mivfl_flwr.maths.tensors import aside, weights_of
+from mivfl_flwr.party import explaining, leaks
 from mivfl_flwr.party.model import PreparedRows, Snapshot
 from mivfl_flwr.party.workbench import Workbench
 
@@ -22,7 +22,8 @@ def heed(notices: Iterable[m.Notice], snapshot: Snapshot, bench: Workbench) -> N
             case m.Mute(features=features):
                 snapshot.best.muted = features
             case m.Build(network=name, source=None):
-                snapshot.latest[name] = weights_of(bench.network(name))
+                with aside(name == m.JUDGE):
+                    snapshot.latest[name] = weights_of(bench.network(name))
             case m.Build(network=name, source=str(source)):
                 snapshot.latest[name] = snapshot.best.networks[source]
             case m.Keep(network=name):
@@ -35,12 +36,12 @@ def bulk_round(
     request: m.Train, snapshot: Snapshot, bench: Workbench, prepared: PreparedRows
 ) -> m.Outputs:
     """Train each named predictor on its feedback, and report its new outputs."""
-    rows, reply = bench.rows(prepared.inputs, prepared.held), m.Outputs(outputs={})
+    rows, reply = bench.rows(prepared.inputs), m.Outputs(outputs={})
     if m.ALL in request.drills and m.ALL not in snapshot.best.networks:  # the first round
         reply.notes = leaks.remarks(bench.model, prepared.inputs, request.rows, request.targets)
     for name, drill in request.drills.items():
         predictor = bench.network(name, snapshot.latest[name])
-        if feedback := drill.feedback:
+        if (feedback := drill.feedback) and len(request.rows):
             batch = _masked(rows[torch.tensor(request.rows)], feedback.mask)
             targets, logits = bench.tensor(request.targets), bench.tensor(feedback.logits)
             bulk.fit_party(
@@ -49,7 +50,7 @@ def bulk_round(
                 task=request.task,
                 targets=targets,
                 logits=logits,
-                weight=feedback.weight,
+                weight=bench.tensor(feedback.weight),
                 jacobian=bench.tensor(feedback.jacobian),
                 parties=request.parties,
                 steps=feedback.steps,
@@ -67,6 +68,9 @@ def bulk_round(
                     weights[inputs, : logits.shape[1]] += bench.tensor(drill.nudges)
             snapshot.latest[name] = weights_of(predictor)
         reply.outputs[name] = _masked(rows, drill.mask).outputs(predictor).numpy(force=True)
+    if request.probe:
+        judge = bench.network(m.JUDGE, snapshot.latest[m.JUDGE])
+        reply.probed = explaining.probed(request.probe, judge, rows)
     return reply
 
 
@@ -74,16 +78,17 @@ def fit_explainer(
     request: m.FitExplainer, snapshot: Snapshot, bench: Workbench, prepared: PreparedRows
 ) -> m.Scores:
     """Fit the explainer on the training rows, and score all prepared rows."""
-    rows, training = bench.rows(prepared.inputs, prepared.held), torch.tensor(prepared.training)
+    rows, training = bench.rows(prepared.inputs), torch.tensor(prepared.training)
     sensitivity = bench.tensor(request.sensitivity)
-    predictor = bench.kept(m.ALL)
-    if hasattr(predictor, "contrast"):
-        # Redrawing one half of a difference would overstate it. The server adds its gain.
-        predictor.get_buffer("contrast").zero_()
-    explainer = gains.fit_explainer(
-        predictor, rows[training], sensitivity[training], bench.background()
-    )
-    snapshot.best.networks[m.EXPLAINER] = weights_of(explainer)
+    if bench.model.method == "fast":
+        predictor = bench.kept(m.ALL)
+        if hasattr(predictor, "contrast"):
+            # Redrawing one half of a difference would overstate it. The server adds its gain.
+            predictor.get_buffer("contrast").zero_()
+        explainer = gains.fit_explainer(
+            predictor, rows[training], sensitivity[training], bench.background()
+        )
+        snapshot.best.networks[m.EXPLAINER] = weights_of(explainer)
     scores = bench.scores(rows, sensitivity)
     return m.Scores(scores=scores.numpy(force=True), totals=scores.sum(1).numpy(force=True))
 

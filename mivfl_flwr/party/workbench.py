@@ -29,9 +29,9 @@ class Workbench:
     def tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.tensor(array, dtype=self.dtype)
 
-    def rows(self, inputs: NDArray[Any], held: NDArray[Any]) -> Rows:
-        """Hide the muted features, and every feature of a row that the party lacks."""
-        mask = self.tensor(held)[:, None].repeat(1, len(self.model.encoders))
+    def rows(self, inputs: NDArray[Any]) -> Rows:
+        """Hide the muted features."""
+        mask = torch.ones(len(inputs), len(self.model.encoders), dtype=self.dtype)
         mask[:, self.model.muted] = 0
         return Rows(torch.as_tensor(inputs, dtype=self.dtype), mask, self._groups())
 

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
 
 from mivfl_flwr.reading import option
 from mivfl_flwr.tables.cells import tidy, whole
 
 BLANK = frozenset({"", "nan", "null", "none", "n/a", "#n/a", "<na>"})
+SAMPLE = 5000  # IDs that show how the rest are written
 POOR_MATCH = 0.5  # of the smaller of two tables
 ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d+")  # what a spreadsheet makes of a long number
 
@@ -50,14 +52,26 @@ def diagnose(wanted: Collection[str], held: Collection[str]) -> str | None:
                 f"{found} Another {gain:,} differ only in {slip}. If they are the same people, "
                 f"set {option('id-match')} to loose for every file."
             )
-    if len(wanted) - len(lacked) >= POOR_MATCH * min(len(wanted), len(held)):
+    return diagnose_blindly(wanted, len(wanted) - len(lacked), len(held), commonest_shape(spare))
+
+
+def diagnose_blindly(wanted: Collection[str], matched: int, held: int, theirs: str) -> str | None:
+    """Say why a match is poor, knowing only how many IDs a party holds and their shape."""
+    if matched >= POOR_MATCH * min(len(wanted), held):
         return None
-    ours, theirs = (Counter(map(shape, ids)).most_common(1)[0][0] for ids in (lacked, spare))
+    found, ours = (
+        f"It holds {matched:,} of the {len(wanted):,} IDs in play.",
+        commonest_shape(wanted),
+    )
     if ours == theirs:
-        return f"{found} The others are written alike, so the files may cover different people."
+        return (
+            f"{found} The others are written alike, so the files may cover different people, "
+            "unless they differ in letter case."
+        )
     return (
         f"{found} Its others are written like {theirs}, and the rest like {ours} (9 is a digit, "
-        f"A a letter). Check that {option('id')} names the same kind of ID in both files."
+        f"A a letter). Check that {option('id')} names the same kind of ID in both files, or "
+        f"set {option('id-match')} to loose for every file."
     )
 
 
@@ -70,3 +84,8 @@ def _loosened(id_: str) -> str:
 def shape(id_: str) -> str:
     """Return an ID's pattern, with 9 for a digit and A for a letter."""
     return re.sub(r"\d", "9", re.sub(r"[^\W\d_]", "A", id_[:40]))
+
+
+def commonest_shape(ids: Iterable[str]) -> str:
+    shapes = Counter(map(shape, islice(ids, SAMPLE)))
+    return max(shapes, key=shapes.__getitem__, default="")

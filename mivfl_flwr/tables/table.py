@@ -131,8 +131,9 @@ def read_ids(source: Source, columns: str, reading: Reading = AS_FOUND) -> list[
     loosely = Reading(id_match=reading.id_match, encoding=reading.encoding)
     if isinstance(source, str | Path):
         bare = Table.read(source, loosely.model_copy(update={"header_rows": 0}), columns)
-        if len(bare.columns) == 1 and fold(bare.cells("column 1")[0]) not in (fold(columns), "id"):
-            return bare.ids("column 1", unique=False)
+        headed = fold(str(bare.frame.iloc[0, 0])) in (fold(columns), "id")
+        if len(bare.columns) == 1 and (not headed or len(bare.frame) == 1):
+            return bare.ids("column 1", unique=False)[headed:]
     table = Table.read(source, loosely, columns)
     own = table.has("id") and not all(map(table.has, columns.split(",")))
     return table.ids("id" if own else columns, unique=False)

@@ -1,10 +1,15 @@
-"""Write CSV files in which no text can run as a spreadsheet formula."""
+"""Write, and read back, CSV files in which no text can run as a spreadsheet formula."""
 
 import re
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from mivfl_flwr.errors import MIVFLError
+
+CHUNK = 500_000  # lines
 
 # What a spreadsheet would run as a formula, after any quotes that already disarm it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -16,8 +21,31 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     safe = frame.rename(columns=_disarm)
     for column in safe.columns:
         if not pd.api.types.is_numeric_dtype(safe[column]):
-            safe[column] = safe[column].map(_disarm)
+            safe[column] = _where_formula(safe[column], _disarm)
     safe.to_csv(path, index=False, float_format="%.9g", lineterminator="\r\n", encoding="utf-8")
+
+
+def read_csv(
+    path: Path,
+    numbers: Mapping[str, type],
+    only: Collection[str] | None = None,
+    lines: int | None = None,
+) -> pd.DataFrame:
+    """Read what `write_csv` wrote, as text but for `numbers`. `only` keeps some IDs' lines."""
+    try:
+        parts = []
+        with pd.read_csv(path, dtype=str, na_filter=False, nrows=lines, chunksize=CHUNK) as chunks:
+            for chunk in chunks:
+                frame = chunk.rename(columns=rearm)
+                for name in frame.columns.difference(list(numbers)):
+                    frame[name] = _where_formula(frame[name], rearm)
+                if only is not None:
+                    frame = frame[frame["id"].isin(only)]
+                kinds = {name: numbers[name] for name in frame.columns if name in numbers}
+                parts.append(frame.replace({name: {"": "nan"} for name in kinds}).astype(kinds))
+        return pd.concat(parts, ignore_index=True)
+    except (OSError, ValueError):
+        raise MIVFLError(f"{path} is missing or damaged.") from None
 
 
 def rearm(text: str) -> str:
@@ -29,3 +57,9 @@ def _disarm(text: Any) -> Any:
     if isinstance(text, str) and _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
         return "'" + text
     return text
+
+
+def _where_formula(cells: pd.Series, change: Callable[[Any], Any]) -> pd.Series:
+    """Change the few cells that begin like a formula, without a call for each of the rest."""
+    risky = cells.astype(str).str.match(_FORMULA.pattern, na=False)
+    return cells.mask(risky, cells[risky].map(change)) if risky.any() else cells

@@ -11,6 +11,8 @@ import pandas as pd
 
 from mivfl_flwr.config import RunConfig
 from mivfl_flwr.messages import ALL, SELECTED
+from mivfl_flwr.report.page import write_report
+from mivfl_flwr.results import Results
 from mivfl_flwr.tables.table import Table
 from mivfl_flwr.tables.writing import write_csv
 from simulations.comparison import references
@@ -56,6 +58,7 @@ def compare(
     (run / "comparison.json").write_text(json.dumps(comparison, indent=2, allow_nan=False) + "\n")
     write_csv(rankings.reset_index(), run / "rankings.csv")
     isi.readings.write(run)
+    write_report(Results.read(run), run)
 
 
 def agreement(left: pd.Series, right: pd.Series, k: int) -> dict[str, float | None]:

@@ -1,6 +1,7 @@
 """All parties' columns in one table, read as a finished run read them."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +15,9 @@ from mivfl_flwr.party.dataset import Dataset
 from mivfl_flwr.party.encoding import Encoder
 from mivfl_flwr.party.model import Shelf
 from mivfl_flwr.tables.table import Table
-from strategies.labels import SPLIT_NAMES, Labels
-from strategies.model import ServerModel
-from strategies.pipelines import load_model
+from strategies.labels import Labels
+from strategies.model import ServerModel, load_model
+from strategies.splits import SPLIT_NAMES
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,12 @@ class Pool:
         encoders, values = {}, {}
         for party, file in zip(config.parties, config.data, strict=True):
             data = Dataset(file, *config.for_file(party))
+            held = pd.Index(ids).isin(data.ids())
             saved = Shelf(folders.party_folder(run, party), model.id, party).model()
             for position, encoder in zip(model.positions(party), saved.encoders, strict=True):
                 if not model.columns[position].muted:
-                    encoders[position], values[position] = encoder, data.values(encoder, [*ids])
+                    encoders[position], values[position] = encoder, np.full(len(ids), np.nan)
+                    values[position][held] = data.values(encoder, list(compress(ids, held)))
         key, reading = config.for_file(LABELS)
         labels = Labels(config.labels or "", model.target.name, key, config.settings, reading)
         split = np.array([SPLIT_NAMES.index(name) for name in rows.cells("split")])
@@ -52,10 +55,10 @@ class Pool:
 
     def keepers(self) -> NDArray[Any]:
         """Return the position of the column that speaks for each input: (P,)."""
-        keepers = [self.model.columns[i].keeper for i in self.encoders]
+        keepers = [self.model.columns[i].lead for i in self.encoders]
         return np.repeat(keepers, [len(encoder.centre) for encoder in self.encoders.values()])
 
     def names(self, positions: Any) -> pd.MultiIndex:
         columns = [self.model.columns[i] for i in positions]
-        pairs = [(column.party, column.name) for column in columns]
+        pairs = [(column.party, column.reason) for column in columns]
         return pd.MultiIndex.from_tuples(pairs, names=["party", "feature"])

@@ -13,7 +13,7 @@ from isi.base import Adaptability
 from mivfl_flwr.party.encoding import Numeric
 from mivfl_flwr.tables.writing import write_csv
 from simulations.comparison.pool import Pool
-from strategies.labels import TRAIN
+from strategies.splits import TRAIN
 
 MOST_ROWS = 2000  # over which a reading is averaged
 MOST_LEVELS = 5  # of a category, whose impacts are given
@@ -88,7 +88,8 @@ def _impact(model: Any, pool: Pool, rows: pd.DataFrame) -> pd.DataFrame:
         for change, values in changes.items():
             changed = rows.copy()
             changed[position] = values
-            impacts[*pool.names([position])[0], change] = prediction(changed) - before
+            column = pool.model.columns[position]
+            impacts[column.party, column.name, change] = prediction(changed) - before
     classes = [target.positive] if target.task == "binary" else target.classes
     columns = [f"p_{name}" for name in classes] or ["prediction"]
     index = pd.MultiIndex.from_tuples(impacts, names=["party", "feature", "change"])

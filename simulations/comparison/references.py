@@ -19,12 +19,13 @@ from simulations.comparison import readings
 from simulations.comparison.pool import Pool
 from simulations.engines.local import client, direct
 from strategies import scoring
-from strategies.labels import TEST, TRAIN, VALIDATION
 from strategies.pipelines import Training
+from strategies.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
 
 Scores = dict[str, float | None]
 
 PENALTIES = (0.03, 0.003, 0.0003)
+SPLIT = "part of the split"
 MOST_LEVELS = 255  # that gradient boosting takes in a category
 SURE = 1e-7  # how near a probability may come to 0 or 1
 
@@ -44,9 +45,18 @@ class Interpretation:
 def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     """Train by the same method, on the same rows and split, with one party's columns."""
     model, target = pool.model, pool.model.target
-    same = {"task": target.task, "positive": target.positive}
-    settings = model.settings.model_copy(update={**same, "k": None, "masked_rounds": 1})
-    labels = pd.DataFrame({model.id_column: pool.ids, target.name: pool.labels})
+    settings = model.settings.model_copy(
+        update={
+            **{"task": target.task, "positive": target.positive, "label_epsilon": None},
+            **{"k": None, "masked_rounds": 1, "judge": False, "keep": ()},
+            **{"split_column": model.settings.split_column or SPLIT, "split_at": ()},
+            "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
+        }
+    )
+    parts = np.array(SPLIT_NAMES)[pool.split]
+    labels = pd.DataFrame(
+        {model.id_column: pool.ids, target.name: pool.labels, settings.split_column: parts}
+    )
     job = Training(labels, target.name, [party], model.id_column, settings)
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
         job.run(direct({party: client(config, party, Path(folder))}))

@@ -30,7 +30,7 @@ def running(
     `contents` is the pattern of the files in it, if the caller adds some.
     """
     from simulations.engines import flower, local  # torch is slow to import, and --help is not
-    from strategies.pipelines import job_for
+    from strategies.dispatch import job_for
 
     resources.check()
     job = job_for(config)

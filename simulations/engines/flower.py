@@ -30,7 +30,9 @@ def run(
     config: RunConfig, folder: Path, resources: Resources, report: Callable[[Progress], None] | None
 ) -> None:
     """Run `config` as a Flower simulation, and write its output to `folder`."""
-    config = config.model_copy(update={"out": folder / "run"})
+    # Flower's processes have another home and folder.
+    settings = config.settings.model_copy(update={"label_secret": config.settings.secret_file})
+    config = config.model_copy(update={"out": folder / "run", "settings": settings})
     with tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as temporary:
         (app := Path(temporary, "app")).mkdir()
         write_project(app, "mivfl-run", config.flat())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mivfl_flwr import PartyClient, folders
 from mivfl_flwr.config import RunConfig
+from mivfl_flwr.party.app import simulated_party
 from mivfl_flwr.records import Packet
 from mivfl_flwr.transport import CONFIG
 from strategies.job import Exchange, Job, Progress
@@ -24,8 +25,7 @@ def direct(clients: Mapping[str, PartyClient]) -> Exchange:
 
 def client(config: RunConfig, party: str, state_dir: Path) -> PartyClient:
     """Return one of the simulated parties in `config`."""
-    file, (id_column, reading) = config.data[config.parties.index(party)], config.for_file(party)
-    return PartyClient(party, file, state_dir, id_column=id_column, reading=reading)
+    return simulated_party(config, party, config.data[config.parties.index(party)], state_dir)
 
 
 def run(

@@ -61,7 +61,7 @@ class SuppressAdversarially(mini.MiniBatches):
         }
 
     def absorb(self, state: State, replies: Mapping[str, m.Activations]) -> bool:
-        model, outputs = state.model, mini.leaves(state, replies, m.SUPPRESSOR)
+        model, outputs = state.model, mini.leaves(state, self.rows(state), replies, m.SUPPRESSOR)
         weights = state.learning.descent.networks[DISCRIMINATOR]
         judge = loaded(discriminator(len(model.parties)), weights)
         representations = [output[:, :REPRESENTATION] for output in outputs]

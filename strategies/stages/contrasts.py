@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from mivfl_flwr import messages as m
 from mivfl_flwr.maths import objectives, sketches
 
+from ..cohort import ByParty
 from ..model import ServerModel
-from ..state import ByParty, Contrast, State
+from ..state import Contrast, State
 
 EVIDENCE = 4.0  # standard errors that a pull must reach before a difference is used
 DAMPING = 0.8  # the variance comes from sketches, and may be a quarter too low
@@ -27,6 +28,8 @@ LEAST_VARIANCE = 2e-5
 
 def among(features: Sequence[m.Feature], model: ServerModel) -> list[Contrast]:
     """Pair each numeric column with its keeper, where they are close but not copies."""
+    if model.settings.absent == "score":  # half of a difference would be far worse than none
+        return []
     found, zero = [], np.zeros(model.target.logits, np.float32)
     for member, column in enumerate(model.columns):
         own, kept = features[member].amounts, features[column.keeper].amounts

@@ -67,7 +67,11 @@ class PlayGame(mini.MiniBatches):
     def absorb(self, state: State, replies: Mapping[str, m.Activations]) -> bool:
         descent = state.learning.descent
         if state.round % 2 == 0:
-            descent.local = {party: reply.outputs[m.EXPLAINER] for party, reply in replies.items()}
+            batch = state.learning.among(self.rows(state))
+            descent.local = {
+                party: batch.spread(party, reply.outputs[m.EXPLAINER], game.HIDDEN)
+                for party, reply in replies.items()
+            }
             descent.pending = {}
             return False
         self._learn(state, replies)
@@ -77,13 +81,16 @@ class PlayGame(mini.MiniBatches):
         model, descent, size = state.model, state.learning.descent, mini.batch_size(state)
         task, settings = model.target.task, model.settings
         local = [importance.requires_grad_() for importance in state.in_order(descent.local)]
-        masks, targets = self.masks(state, local), state.learning.targets[self.rows(state)]
+        rows, masks = self.rows(state), self.masks(state, local)
+        batch, targets = state.learning.among(rows), state.learning.targets[rows]
         heads = {name: model.head(descent.networks[name]) for name in PREDICTORS}
         losses: dict[str, tuple[Tensor, Sequence[Tensor]]] = {}
         held_out = {}
         for name, head in heads.items():
-            outputs = mini.leaves(state, replies, name)
-            slopes = state.in_order({party: reply.slopes[name] for party, reply in replies.items()})
+            outputs = mini.leaves(state, rows, replies, name)
+            slopes = state.in_order(
+                {p: batch.spread(p, r.slopes[name]) for p, r in replies.items()}
+            )
             logits = head([*map(_tied, outputs, slopes, masks.values())])
             losses[name] = (
                 objectives.loss(task, logits[:size], torch.tensor(targets[:size])),

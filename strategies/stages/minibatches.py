@@ -44,15 +44,18 @@ class MiniBatches(Stage[m.Activations]):
     def requests(self, state: State) -> Mapping[str, m.Request]:
         pending, networks = state.learning.descent.pending, self.networks(state)
         return {
-            party: m.Propagate(backward=pending.get(party), batch=batch, networks=networks)
+            party: m.Propagate(
+                backward=pending.get(party), batch=_own(state, party, batch), networks=networks
+            )
             for party, batch in self.batches(state).items()
         }
 
     def check(self, state: State, party: str, reply: m.Activations) -> None:
-        rows, features = len(self.rows(state)), len(state.model.positions(party))
+        rows = state.learning.among(self.rows(state)).count(party)
+        features = len(state.model.positions(party))
         widths = {m.EXPLAINER: features, m.SUPPRESSOR: REPRESENTATION + features}
         for name in self.networks(state):
-            width = widths.get(name, state.model.target.logits + state.model.embedding)
+            width = widths.get(name, state.model.width)
             expect(party, f"the outputs of {name!r}", reply.outputs.get(name), rows, width)
             if name in (m.SELECTED, m.UNSELECTED):
                 expect(party, "its slopes", reply.slopes.get(name), rows, width, features)
@@ -80,9 +83,12 @@ def rate(step: int, steps: int) -> float:
     return RATE * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def leaves(state: State, replies: Mapping[str, m.Activations], name: str) -> list[Tensor]:
+def leaves(
+    state: State, rows: NDArray[Any], replies: Mapping[str, m.Activations], name: str
+) -> list[Tensor]:
     """Return the parties' outputs of one network, as the start of the server's graph."""
-    outputs = state.in_order({party: reply.outputs[name] for party, reply in replies.items()})
+    batch = state.learning.among(rows)
+    outputs = state.in_order({p: batch.spread(p, r.outputs[name]) for p, r in replies.items()})
     return [output.requires_grad_() for output in outputs]
 
 
@@ -105,15 +111,23 @@ def send_back(
         name: torch.autograd.grad(loss, outputs, retain_graph=True)
         for name, (loss, outputs) in losses.items()
     }
-    state.learning.descent.pending = {
-        party: m.Backward(
-            batch=m.Batch(rows=batch.rows[:size], mask=_first(batch.mask, size), noise=batch.noise),
-            gradients={name: found[place][:size].numpy() for name, found in gradients.items()},
+    pending = state.learning.descent.pending = {}
+    for place, (party, batch) in enumerate(batches.items()):
+        mask = None if batch.mask is None else batch.mask[:size]
+        trained = m.Batch(rows=batch.rows[:size], mask=mask, noise=batch.noise)
+        held = state.learning.among(trained.rows)
+        pending[party] = m.Backward(
+            batch=_own(state, party, trained),
+            gradients={n: held.at(party, g[place][:size].numpy()) for n, g in gradients.items()},
             rate=step_size,
         )
-        for place, (party, batch) in enumerate(batches.items())
-    }
 
 
-def _first(mask: NDArray[Any] | None, rows: int) -> NDArray[Any] | None:
-    return None if mask is None else mask[:rows]
+def _own(state: State, party: str, batch: m.Batch) -> m.Batch:
+    """Keep the part of a batch that a party holds."""
+    held = state.learning.among(batch.rows)
+    return m.Batch(
+        rows=state.learning.places(party, batch.rows),
+        mask=None if batch.mask is None else held.at(party, batch.mask),
+        noise=batch.noise,
+    )

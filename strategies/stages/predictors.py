@@ -14,8 +14,9 @@ from mivfl_flwr.maths.selection import gumbel_top_k, top_k_mask
 from mivfl_flwr.maths.tensors import repeatable, weights_of
 from mivfl_flwr.seeds import derive
 
-from ..state import ByParty, Fit, State
-from . import contrasts
+from ..cohort import ByParty, Cohort
+from ..state import Fit, State
+from . import absence, contrasts, judging
 from .stage import Stage, expect, expect_outputs
 
 # Local work starts near one pass over the rows, and grows while validation improves.
@@ -27,6 +28,7 @@ PATIENCE = 5
 MOST_JACOBIAN = 4_000_000  # numbers sent to a party in a round; rows are sampled past it
 TEMPERATURE = 0.5
 RIVAL = "additive"
+JUDGE_ROUNDS = 16  # where it has no other predictor's rounds to ride in
 
 Masks = Mapping[str, NDArray[Any] | None]
 
@@ -36,39 +38,65 @@ class BulkRounds(Stage[m.Outputs]):
 
     reply = m.Outputs
 
-    def masks(self, state: State, step: int) -> Mapping[str, Masks]:
-        """Return, by predictor and party, the features shown in the reply to `step`."""
-        return dict.fromkeys(state.learning.fits, dict.fromkeys(state.model.parties))
+    def slots(self, state: State, step: int) -> dict[str, Tensor]:
+        """Return, for each masked predictor, the slots (n, S) shown in the reply to `step`."""
+        return {m.JUDGE: judging.random_masks(state, step)} if judging.sits(state) else {}
+
+    def hearing(self, state: State) -> judging.Hearing | None:
+        """Return this round's questions to the judge. They need the explainers' scores."""
+        left = self.rounds(state) - state.round
+        if not (judging.sits(state) and state.learning.scores.size):
+            return None
+        asking = left <= state.model.settings.masked_rounds
+        return judging.on_validation_rows(state, last=left == 1) if asking else None
 
     def requests(self, state: State) -> Mapping[str, m.Train]:
-        model, rows = state.model, _sample(state)
-        shown, showing = self.masks(state, state.step - 1), self.masks(state, state.step)
-        feedback = {name: _feedback(state, name, rows, shown[name]) for name in state.learning.fits}
+        model, learning, rows = state.model, state.learning, _sample(state)
+        shown, showing = self._masks(state, state.step - 1), self._masks(state, state.step)
+        seen, hearing = absence.thinned(state).among(rows), self.hearing(state)
+        feedback = {name: _feedback(state, name, rows, seen, shown[name]) for name in learning.fits}
         return {
             party: m.Train(
                 task=model.target.task,
                 parties=len(model.parties),
-                rows=rows,
-                targets=state.learning.targets[rows],
+                rows=learning.places(party, seen.at(party, rows)),
+                targets=learning.targets[seen.at(party, rows)],
                 drills={
-                    name: m.Drill(feedback=feedback[name].get(party), mask=showing[name][party])
-                    for name in state.learning.fits
+                    name: m.Drill(
+                        feedback=feedback[name].get(party),
+                        mask=None if (own := masks[party]) is None else learning.at(party, own),
+                    )
+                    for name, masks in showing.items()
                 },
+                probe=hearing.probe(party) if hearing else None,
             )
             for party in model.parties
         }
 
     def check(self, state: State, party: str, reply: m.Outputs) -> None:
-        expect_outputs(state, party, reply.outputs, state.learning.fits, len(state.learning.ids))
+        learning = state.learning
+        expect_outputs(state, party, reply.outputs, learning.fits, learning.count(party))
+        if hearing := self.hearing(state):
+            hearing.check(party, reply.probed)
 
     def absorb(self, state: State, replies: Mapping[str, m.Outputs]) -> bool:
-        for name in state.learning.fits:
-            _advance(state, name, {party: r.outputs[name] for party, r in replies.items()})
-        stalled, done = (
-            all(state.stale(n) >= PATIENCE for n in state.learning.fits),
-            state.round + 1,
-        )
-        return (stalled and done >= FEWEST_ROUNDS) or done == self.rounds(state)
+        learning = state.learning
+        for name in _judge_last(state):
+            _advance(
+                state, name, {p: learning.spread(p, r.outputs[name]) for p, r in replies.items()}
+            )
+        if hearing := self.hearing(state):
+            judging.learn(state, hearing, {party: r.probed for party, r in replies.items()})
+        return state.round + 1 == self.rounds(state)
+
+    def _masks(self, state: State, step: int) -> dict[str, Masks]:
+        slots, model = self.slots(state, step), state.model
+        return {
+            name: {party: mask.numpy() for party, mask in model.dealt(slots[name]).items()}
+            if name in slots
+            else dict.fromkeys(model.parties)
+            for name in _judge_last(state)
+        }
 
 
 class TrainOnAllFeatures(BulkRounds):
@@ -81,15 +109,11 @@ class TrainOnAllFeatures(BulkRounds):
     title = "Training on all columns"
 
     def enter(self, state: State) -> None:
-        rows = state.learning.training.sum()
-        steps = np.clip(rows / bulk.BATCH, FEWEST_STEPS, MOST_FIRST_STEPS)
-        rate = np.interp(steps, [FEWEST_STEPS, MOST_FIRST_STEPS], [SLOWEST, FASTEST])
-        small = rows < bulk.LARGE and state.model.embedding
+        small = state.learning.training.sum() < bulk.LARGE and state.model.embedding
         for name in (m.ALL, RIVAL) if small else (m.ALL,):
-            state.learning.fits[name] = Fit(
-                head=state.new_head(), steps=steps, rate=rate, interacts=name == m.ALL, fresh=True
-            )
-            state.notify(m.Build(network=name))
+            _begin(state, name)
+        if judging.sits(state):
+            _begin(state, m.JUDGE)
 
     def rounds(self, state: State) -> int:
         return state.model.settings.rounds
@@ -109,6 +133,8 @@ class TrainOnAllFeatures(BulkRounds):
     def absorb(self, state: State, replies: Mapping[str, m.Outputs]) -> bool:
         contrasts.update(state, {p: r.pulls[m.ALL] for p, r in replies.items() if m.ALL in r.pulls})
         finished = super().absorb(state, replies)
+        stalled = all(state.stale(n) >= PATIENCE for n in state.learning.fits if n != m.JUDGE)
+        finished |= stalled and state.round + 1 >= FEWEST_ROUNDS
         if not state.stale(m.ALL):
             contrasts.keep(state)
         if finished and RIVAL in state.learning.fits:
@@ -136,17 +162,44 @@ class TrainOnSelections(BulkRounds):
     def rounds(self, state: State) -> int:
         return state.model.settings.masked_rounds
 
-    def masks(self, state: State, step: int) -> Mapping[str, Masks]:
+    def slots(self, state: State, step: int) -> dict[str, Tensor]:
         """Draw a global Gumbel top-k on training rows. Validation rows get the hard top-k."""
         model, scores = state.model, torch.tensor(state.learning.scores)
         with repeatable(derive(model.settings.seed, "masks", step)):
             drawn = gumbel_top_k(scores, model.k, TEMPERATURE)
         training = torch.tensor(state.learning.training)[:, None]
-        chosen = model.dealt(torch.where(training, drawn, top_k_mask(scores, model.k)))
-        return {
-            m.SELECTED: {party: mask.numpy() for party, mask in chosen.items()},
-            m.UNSELECTED: {party: ~mask.numpy() for party, mask in chosen.items()},
-        }
+        chosen = torch.where(training, drawn, top_k_mask(scores, model.k))
+        return {m.SELECTED: chosen, m.UNSELECTED: ~chosen, **super().slots(state, step)}
+
+
+class TrainJudge(BulkRounds):
+    """The paper method has no bulk rounds, so the judge gets its own."""
+
+    title = "Training the judge"
+
+    def enter(self, state: State) -> None:
+        _begin(state, m.JUDGE)
+
+    def needed(self, state: State) -> bool:
+        return judging.sits(state)
+
+    def rounds(self, state: State) -> int:
+        settings = state.model.settings
+        return min(JUDGE_ROUNDS, settings.rounds + settings.masked_rounds, settings.steps)
+
+
+def _begin(state: State, name: str) -> None:
+    steps = np.clip(state.learning.training.sum() / bulk.BATCH, FEWEST_STEPS, MOST_FIRST_STEPS)
+    rate = np.interp(steps, [FEWEST_STEPS, MOST_FIRST_STEPS], [SLOWEST, FASTEST])
+    state.learning.fits[name] = Fit(
+        head=state.new_head(), steps=steps, rate=rate, interacts=name != RIVAL, fresh=True
+    )
+    state.notify(m.Build(network=name))
+
+
+def _judge_last(state: State) -> list[str]:
+    """The others draw their random numbers first, so they are the same with or without it."""
+    return sorted(state.learning.fits, key=lambda name: name == m.JUDGE)
 
 
 def _settle_rivalry(state: State) -> None:
@@ -169,28 +222,31 @@ def _sample(state: State) -> NDArray[np.int32]:
     )
 
 
-def _feedback(state: State, name: str, rows: NDArray[Any], shown: Masks) -> dict[str, m.Feedback]:
+def _feedback(
+    state: State, name: str, rows: NDArray[Any], seen: Cohort, shown: Masks
+) -> dict[str, m.Feedback]:
     model, fit = state.model, state.learning.fits[name]
     if fit.fresh:  # every logit and the head's interaction start at zero
-        outputs: list[Tensor] = [torch.zeros(len(rows), model.target.logits + model.embedding)]
-        outputs *= len(model.parties)
+        outputs = [torch.zeros(len(rows), model.width)] * len(model.parties)
     elif fit.outputs:
-        outputs = state.in_order(fit.outputs, rows)
+        outputs = absence.thin(state, state.in_order(fit.outputs, rows), rows)
     else:
         return {}
-    logits, jacobians = bulk.linearise(model.head(fit.head), outputs)
+    head = model.head(fit.head)
+    logits, jacobians = bulk.linearise(head, outputs)
+    weights = head.weights_by_row(outputs).numpy(force=True)
     return {
         party: m.Feedback(
-            logits=logits.numpy(),
-            weight=weight,
-            jacobian=jacobian.numpy(),
-            mask=None if (mask := shown[party]) is None else mask[rows],
+            logits=seen.at(party, logits.numpy()),
+            weight=seen.at(party, weights[:, [place]])
+            if model.for_absence
+            else weights[:, [place]],
+            jacobian=seen.at(party, jacobians[place].numpy()),
+            mask=None if (mask := shown[party]) is None else seen.at(party, mask[rows]),
             steps=int(fit.steps),
             rate=fit.rate,
         )
-        for party, weight, jacobian in zip(
-            model.parties, fit.head["weights"], jacobians, strict=True
-        )
+        for place, party in enumerate(model.parties)
     }
 
 
@@ -198,15 +254,20 @@ def _advance(state: State, name: str, outputs: ByParty) -> None:
     """Fit the head to new outputs, and keep the predictor if validation improved."""
     model, learning, fit = state.model, state.learning, state.learning.fits[name]
     task, targets, training = model.target.task, learning.targets, learning.training
-    head, seen = model.head(fit.head), state.in_order(outputs, training)
+    head = model.head(fit.head)
+    seen, held_out = (
+        absence.thin(state, state.in_order(outputs, r), r) for r in (training, ~training)
+    )
     # On a small table, fitting the weights would only add overconfidence.
     if training.sum() >= bulk.LARGE and not contrasts.in_use(state):
         bulk.fit_weights(head, seen, task, torch.tensor(targets[training]))
     if fit.interacts and model.embedding:
         bulk.fit_interaction(head, seen, task, torch.tensor(targets[training]))
+    if model.for_absence:
+        bulk.fit_stand_ins(head, seen, task, torch.tensor(targets[training]))
     fit.head, fit.outputs, fit.fresh = weights_of(head), outputs, False
     with torch.no_grad():
-        logits = head(state.in_order(outputs, ~training))
+        logits = head(held_out)
         fitted = objectives.loss(task, head(seen), torch.tensor(targets[training])).item()
     if fit.loss is not None and fitted > fit.loss:
         fit.rate *= COOLING

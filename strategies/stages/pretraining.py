@@ -10,6 +10,7 @@ from mivfl_flwr import messages as m
 from mivfl_flwr.maths import game, objectives
 
 from ..state import Descent, State
+from . import absence
 from . import minibatches as mini
 
 PATIENCE = 6  # looks at the validation rows without improvement
@@ -36,8 +37,10 @@ class Pretrain(mini.MiniBatches):
     def absorb(self, state: State, replies: Mapping[str, m.Activations]) -> bool:
         model, size = state.model, mini.batch_size(state)
         task, weights = model.target.task, state.learning.descent.networks[m.ALL]
-        head, outputs = model.head(weights), mini.leaves(state, replies, m.ALL)
-        logits, targets = head(outputs), torch.tensor(state.learning.targets[self.rows(state)])
+        rows, head = self.rows(state), model.head(weights)
+        outputs = mini.leaves(state, rows, replies, m.ALL)
+        logits = head(absence.thin(state, outputs, rows))
+        targets = torch.tensor(state.learning.targets[rows])
         if len(targets) > size:
             held_out = objectives.loss(task, logits[size:], targets[size:])
             if state.improved(m.ALL, held_out.item()):
@@ -70,7 +73,7 @@ class WeighParties(mini.MiniBatches):
         with torch.no_grad():
             contributions = game.marginal_contributions(
                 model.head(model.heads[m.ALL]),
-                mini.leaves(state, replies, m.ALL),
+                mini.leaves(state, self.rows(state), replies, m.ALL),
                 model.target.task,
                 torch.tensor(learning.targets[learning.training]),
             )

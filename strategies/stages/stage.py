@@ -35,8 +35,12 @@ class Stage(ABC, Generic[R]):
     def most_bytes(self, state: State, party: str) -> int:
         """Return a size that no honest reply exceeds: some arrays (rows, features, outputs)."""
         model, rows = state.model, max(len(state.learning.ids), len(state.findings.ids))
-        outputs, features = model.target.logits + model.embedding, len(model.positions(party))
-        return MEBIBYTE + 1024 * features + 16 * rows * (features + 1) * (outputs + 1)
+        features, probes = len(model.positions(party)), 512 * min(rows, 20_000) * model.width
+        return MEBIBYTE + 1024 * features + 16 * rows * (features + 1) * (model.width + 1) + probes
+
+    def needed(self, state: State) -> bool:
+        """Whether the stage has anything to do, once those before it have finished."""
+        return True
 
     def enter(self, state: State) -> None:
         """Set the state up, once the stage before has finished."""
@@ -65,14 +69,15 @@ def expect_outputs(
     state: State, party: str, outputs: Mapping[str, NDArray[Any]], names: Iterable[str], rows: int
 ) -> None:
     """Require outputs (rows, C + E) from each named predictor."""
-    width = state.model.target.logits + state.model.embedding
     for name in names:
-        expect(party, f"the outputs of {name!r}", outputs.get(name), rows, width)
+        expect(party, f"the outputs of {name!r}", outputs.get(name), rows, state.model.width)
 
 
-def expect_scores(state: State, party: str, reply: Scores, rows: int) -> None:
-    """Require a score, not below zero, for each row and feature."""
+def expect_scores(
+    state: State, party: str, reply: Scores, rows: int, *, signed: bool = False
+) -> None:
+    """Require a score, not below zero unless `signed`, for each row and feature."""
     expect(party, "its scores", reply.scores, rows, len(state.model.positions(party)))
     expect(party, "its total scores", reply.totals, rows)
-    if (reply.scores < 0).any() or (reply.totals < 0).any():
+    if not signed and ((reply.scores < 0).any() or (reply.totals < 0).any()):
         raise BadReply(party, "It sent negative scores.")

@@ -18,9 +18,10 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     out = Path(context.run_config["out"])
 
-    # MI-VFL: these four statements.
+    # MI-VFL: these five statements.
+    settings = Settings(k=3, label_epsilon="off")
     strategy = MIVFLStrategy(
-        load_labels(), "benign", parties=range(SITES), id_column=None, settings=Settings(k=3)
+        load_labels(), "benign", range(SITES), id_column=None, settings=settings
     )
     result = strategy.start(grid)
     result.save(out)

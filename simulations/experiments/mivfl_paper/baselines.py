@@ -18,7 +18,7 @@ from mivfl_flwr.maths.selection import top_k_mask
 from mivfl_flwr.maths.tensors import batches, repeatable
 from simulations.datasets.vertical import VerticalData
 from simulations.experiments.mivfl_paper.federated import identification, labels_of
-from strategies.labels import TEST, TRAIN, VALIDATION
+from strategies.splits import TEST, TRAIN, VALIDATION
 
 LIBRARIES = ("captum", "lime", "shap")
 EPOCHS = 40

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mivfl_flwr import PartyClient, Settings
+from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.results import Results
 from simulations.datasets.vertical import VerticalData
 from simulations.engines.local import direct
@@ -21,6 +22,7 @@ from strategies.pipelines import Training
 def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
     """Train, and return every figure that a table may show."""
     finished: dict[str, float] = {}
+    settings["judge"] = False  # it changes no other result, and would count as explaining
     results = train(data, lambda p: finished.update({p.stage: time.perf_counter()}), **settings)
     *_, trained, _, _, explained = finished.values()  # the last three stages explain
     counts, metrics = picks(results, data), results.metrics
@@ -44,7 +46,9 @@ def train(
     ids = np.arange(len(data.labels))
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
         clients = {
-            name: PartyClient(name, data.features[hand].assign(id=ids), Path(folder, name))
+            name: PartyClient(
+                name, data.features[hand].assign(id=ids), Path(folder, name), policy=SIMULATED
+            )
             for name, hand in ((f"party-{i}", hand) for i, hand in enumerate(data.hands, 1))
         }
         chosen = Settings(**{"k": data.k, **data.settings, **settings})

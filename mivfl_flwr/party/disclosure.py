@@ -1,0 +1,61 @@
+"""For a party's officer: what will leave under a policy, and a log of what did."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.records import Packet
+
+
+def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
+    """Say, topic by topic, what a run may get."""
+    fewest = policy.min_intersection if policy.min_scored is None else policy.min_scored
+    most = "any number" if policy.max_scored is None else f"at most {policy.max_scored:,}"
+    projections = (
+        "under the parties' key"
+        if keyed
+        else "with NO KEY, so the server can rebuild much of a yes/no column"
+    )
+    return {
+        "runs": " and ".join(policy.actions) or "none",
+        "IDs": "all of them in the clear, if the coordinator asks"
+        if policy.plain_ids
+        else "blinded: the server learns which of its own IDs you hold, and how many you have",
+        "rows": f"training on at least {policy.min_intersection:,}; scoring at least {fewest:,} "
+        f"in a run and {most} for a model; {opted_out:,} opted out",
+        "columns": "the names, kinds and missing shares above, and the file's path and date",
+        "sketches": f"4,096 bits of each column, {projections}" if policy.sketches else "none",
+        "outputs": "a logit and an embedding for each row"
+        if policy.embeddings
+        else "a logit for each row, and no embedding",
+        "scores": "how much each column matters in a row, without a sign",
+        "effects": "signed, for the columns that are given as reasons; also the judge's outputs "
+        "and the paper method's slopes, which say as much"
+        if policy.effects
+        else "none",
+        "log": str(policy.log or "none is kept"),
+    }
+
+
+def record(log: Path, packet: Packet) -> None:
+    """Append an answer as a line of JSON: its text in full, and a digest of each array."""
+    line = {
+        "version": 1,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "bytes": sum(array.nbytes for array in packet),
+        "answer": json.loads(packet[0].tobytes()),
+        "arrays": {
+            place: {"shape": array.shape, "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
+            for place, array in enumerate(packet[1:], 1)
+        },
+    }
+    try:
+        with log.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+    except OSError as error:
+        raise MIVFLError(
+            f"It cannot write its log, so it sends nothing: {error.strerror}."
+        ) from None

@@ -1,0 +1,131 @@
+"""What a party allows. It comes from the party's own file, and no message can change it."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+from pydantic import Field
+
+from mivfl_flwr import messages as m
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.party.model import PartyModel
+from mivfl_flwr.seeds import derive
+from mivfl_flwr.settings import Choices
+from mivfl_flwr.sources import modified
+from mivfl_flwr.tables.cells import fold, tidy
+
+
+class Policy(Choices):
+    """A party's limits. In its TOML file, hyphens take the place of underscores.
+
+    >>> Policy(aliases={"HIV status": "health 1"}).disguise("Column 'HIV status' is empty.")
+    "Column 'health 1' is empty."
+    """
+
+    actions: tuple[m.Action, ...] = ("train", "explain")
+    columns: tuple[str, ...] | None = None  # None allows all
+    aliases: dict[str, str] = {}
+    plain_ids: bool = False
+    embeddings: bool = True
+    effects: bool = True
+    sketches: bool = True
+    min_intersection: int = Field(0, ge=0)
+    min_scored: int | None = Field(None, ge=0)  # None takes `min_intersection`
+    max_scored: int | None = Field(None, ge=0)
+    opted_out: tuple[str, ...] | Path = ()
+    log: Path | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read a policy file. Paths in it start from its own folder."""
+        try:
+            lines = tomllib.loads(path.read_text("utf-8-sig"))
+        except OSError as error:
+            raise MIVFLError(f"{path} cannot be read: {error.strerror}.") from None
+        except ValueError as error:
+            raise MIVFLError(f"{path} is not a TOML file in UTF-8: {error}.") from None
+        values: dict[str, Any] = {key.replace("-", "_"): value for key, value in lines.items()}
+        for key in ("opted_out", "log"):
+            if isinstance(values.get(key), str):
+                values[key] = path.absolute().parent / values[key]
+        return cls(**values)
+
+    def digest(self) -> int:
+        """Return a number that changes with the rules, and with the list of opt-outs."""
+        listed = modified(self.opted_out) if isinstance(self.opted_out, Path) else None
+        return derive(self.model_dump_json(exclude={"log"}, exclude_defaults=True), listed or "")
+
+    def terms(self, sketch_key: str | None) -> m.Terms:
+        return m.Terms(**self.model_dump(include=set(m.Terms.model_fields)), sketch_key=sketch_key)
+
+    def allows(self, column: str) -> bool:
+        return self.columns is None or fold(column) in map(fold, self.columns)
+
+    def alias(self, column: str) -> str:
+        """Return the name by which the server knows a column."""
+        return {fold(name): alias for name, alias in self.aliases.items()}.get(fold(column), column)
+
+    def disguise(self, text: str) -> str:
+        """Put aliases in place of the column names that a note or an error quotes."""
+        aliases = {repr(fold(name)): repr(alias) for name, alias in self.aliases.items()}
+        quoted = "|".join(re.escape(repr(tidy(name))) for name in self.aliases)
+        if not quoted:
+            return text
+        return re.sub(quoted, lambda found: aliases[found[0].casefold()], text, flags=re.IGNORECASE)
+
+    def admit(self, request: m.Request, by_position: bool) -> None:
+        """Refuse a request that asks for more than is allowed."""
+        match request:
+            case m.Hello(action=action) if action not in self.actions:
+                refuse(f"to {action}", "actions")
+            case m.Hello(blinded=None) if not (self.plain_ids or by_position):
+                refuse("IDs to leave in the clear. Set alignment to psi", "plain-ids")
+            case m.Prepare() | m.Train() | m.FitExplainer() | m.Propagate():
+                self._admit_training(request)
+            case m.Justify(effects=True) | m.Nominate(signed=True) if not self.effects:
+                refuse("effects to leave", "effects")
+        judged = getattr(request, "probe", None) or m.JUDGE in getattr(request, "drills", ())
+        if judged and not self.effects:
+            refuse("the judge's outputs to leave, which give effects away", "effects")
+
+    def admit_model(self, model: PartyModel) -> None:
+        """Refuse a model that was trained under a looser policy."""
+        if model.embedding and not self.embeddings:
+            refuse("embeddings to leave, and this model needs them. Train again", "embeddings")
+        if not all(self.allows(encoder.name) for encoder in model.encoders):
+            refuse("a column that this model reads. Train again", "columns")
+
+    def admit_rows(self, rows: int) -> None:
+        """Refuse to explain, outside of training's own test, too few rows or any at all."""
+        if "explain" not in self.actions:
+            refuse("to explain", "actions")
+        if self.min_scored is None and 0 < rows < self.min_intersection:
+            refuse(f"a run on fewer than {self.min_intersection:,} rows", "min-intersection")
+        if 0 < rows < (self.min_scored or 0):
+            refuse(f"fewer than {self.min_scored:,} rows to be scored", "min-scored")
+
+    def _admit_training(self, request: m.Prepare | m.Train | m.FitExplainer | m.Propagate) -> None:
+        match request:
+            case _ if "train" not in self.actions:
+                refuse("to train", "actions")
+            case m.Prepare(ids=ids) if len(set(ids)) < self.min_intersection:
+                refuse(f"a run on fewer than {self.min_intersection:,} rows", "min-intersection")
+            case m.Prepare(embedding=width) if width and not self.embeddings:
+                refuse("embeddings to leave. Set head to additive", "embeddings")
+            case m.Prepare(sketched=rows) if rows is not None and not self.sketches:
+                refuse("sketches to leave", "sketches")
+            case m.Prepare(method="paper") if not self.effects:
+                refuse("the paper method, whose slopes are effects", "effects")
+            case m.Propagate(batch=batch) if batch.mask is not None and not self.effects:
+                refuse("slopes to leave, which are effects", "effects")
+            case m.Propagate(networks=names) if m.SUPPRESSOR in names and not self.embeddings:
+                refuse("adversarial suppression, which sends embeddings", "embeddings")
+
+
+SIMULATED = Policy(plain_ids=True)
+"""For a simulated party with no policy of its own: one machine holds everything anyway."""
+
+
+def refuse(what: str, line: str) -> NoReturn:
+    raise MIVFLError(f"Its policy (`{line}`) does not allow {what}.")

@@ -1,0 +1,1 @@
+"""What people read of a run: report.html, plots, and the words that they share."""

@@ -1,0 +1,45 @@
+"""Explanations as matplotlib figures."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from mivfl_flwr.report import reasons, wording
+
+MOST_BARS = 20
+
+
+def columns(figures: wording.Figures, explanations: pd.DataFrame) -> Figure:
+    """Draw the leading columns, coloured by party."""
+    figure = _bars(figures, reasons.ranking(explanations), "share", "share of importance")
+    figure.axes[0].xaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def row(figures: wording.Figures, prediction: dict[Any, Any], own: pd.DataFrame) -> Figure:
+    """Draw one row's signed effects, or its importances where an effect is withheld."""
+    if own["effect"].isna().any():
+        figure = _bars(figures, own, "importance", "importance")
+    else:
+        figure = _bars(figures, own, "effect", f"effect on {wording.effect_unit(figures)}")
+    title = f"ID {prediction['id']}: {wording.prediction(figures, prediction)}"
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def _bars(figures: wording.Figures, table: pd.DataFrame, values: str, label: str) -> Figure:
+    table, colours = table.head(MOST_BARS), reasons.colours([*figures["parties"]])
+    figure = Figure(figsize=(7, 1.3 + 0.28 * len(table)), layout="constrained")
+    axes = figure.add_subplot()
+    axes.barh(range(len(table)), table[values], color=[colours[p] for p in table["party"]])
+    axes.set_yticks(range(len(table)), table["feature"], parse_math=False)
+    axes.set_xlabel(label, parse_math=False)
+    axes.invert_yaxis()
+    axes.axvline(0, color="0.3", linewidth=0.8)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    keys = [Patch(color=colour) for colour in colours.values()]
+    figure.legend(keys, [*colours], loc="outside right center", frameon=False)
+    return figure

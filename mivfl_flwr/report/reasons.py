@@ -1,0 +1,59 @@
+"""The explanations of many rows, summed up by column and laid out by row."""
+
+import numpy as np
+import pandas as pd
+
+KEY = ["party", "feature"]
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c7a00", "#666666")
+
+
+def colours(parties: list[str]) -> dict[str, str]:
+    return {party: PALETTE[place % len(PALETTE)] for place, party in enumerate(parties)}
+
+
+def ranking(explanations: pd.DataFrame) -> pd.DataFrame:
+    """Return each column's `share` of all importance, and of the `rows` that name it."""
+    columns = explanations.groupby(KEY, sort=False)["importance"]
+    totals, rows = columns.sum(), explanations["id"].nunique()
+    table = pd.DataFrame({"share": totals / (totals.sum() or 1), "rows": columns.size() / rows})
+    return table.sort_values("share", ascending=False, kind="stable").reset_index()
+
+
+def matrix(explanations: pd.DataFrame, values: str) -> pd.DataFrame:
+    """Lay "importance" or "effect" out by ID and (party, feature), with zero for no reason."""
+    rows, ids = pd.factorize(explanations["id"])
+    places, columns = pd.MultiIndex.from_frame(explanations[KEY]).factorize()
+    table = np.zeros((len(ids), len(columns)))
+    np.add.at(table, (rows, places), explanations[values].to_numpy())
+    return pd.DataFrame(table, ids.rename("id"), pd.MultiIndex.from_tuples([*columns], names=KEY))
+
+
+def heat(
+    predictions: pd.DataFrame, explanations: pd.DataFrame, rows: int, columns: int
+) -> pd.DataFrame:
+    """Return the importances of the leading columns, by party, in rows of rising prediction."""
+    scored = predictions[predictions["id"].isin(explanations["id"].unique())]
+    order = ["prediction", *[name for name in scored.columns if name.startswith("p_")][-1:]]
+    ids = spaced(scored.sort_values(order, kind="stable")["id"], rows)
+    own = explanations[explanations["id"].isin(ids)]
+    leaders = ranking(own).head(columns).sort_values("party", kind="stable")
+    return matrix(own, "importance").loc[ids, pd.MultiIndex.from_frame(leaders[KEY])]
+
+
+def spaced(values: pd.Series, most: int) -> pd.Series:
+    """Keep at most so many values, evenly spaced."""
+    return values.iloc[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
+
+
+def stand_ins(overlaps: pd.DataFrame | None) -> dict[tuple[str, str], str]:
+    """Say, for each shared column that another speaks for, which that is."""
+    words: dict[tuple[str, str], str] = {}
+    for _, group in overlaps.groupby("group") if overlaps is not None else ():
+        kept = group[group["kept"]]
+        if len(kept) == 1:
+            text = f"same as {kept['feature'].iloc[0]} at party {kept['party'].iloc[0]}"
+        else:  # the adversarial model finds shared columns, but cannot pair them
+            text = "seems to be held by another party too"
+        words |= dict.fromkeys(zip(*(group[~group["kept"]][k] for k in KEY), strict=True), text)
+    return words

@@ -1,0 +1,169 @@
+"""How figures are put into words, for the report and the terminal alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Figures = Mapping[str, Any]
+
+SCORES = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "accuracy": "accuracy",
+    "log_loss": "log loss",
+    "r2": "R²",
+    "rmse": "RMSE",
+}
+PREDICTORS = {
+    "all_features": "all columns",
+    "selected": "the {k} selected",
+    "unselected": "the rest",
+}
+REFERENCES = {
+    "pooled_isi": "pooled ISI ({chosen} model chosen)",
+    "pooled_isi_shallow": "pooled ISI, {shallow} model",
+    "pooled_boosting": "pooled gradient boosting",
+}
+CHOICES = {
+    "selected": "each row's {k} reason(s)",
+    "random": "{k} random column(s)",
+    "best_fixed": "the best fixed list of {k}",
+    "unselected": "all but the reasons",
+    "all_features": "all columns",
+}
+VERDICTS = {"useful": "useful", "nothing": "adds nothing", "copy": "a copy", None: "not measured"}
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """Write a score, or an amount of any size.
+
+    >>> number(0.78812), number(12345.678), number(None)
+    ('0.7881', '12,345.7', 'n/a')
+    """
+    if value is None:
+        return "n/a"
+    return f"{value:.{digits}f}" if abs(value) < 100 else f"{value:,.1f}"
+
+
+def span(bounds: list[float] | None, digits: int = 4) -> str:
+    return " to ".join(number(bound, digits) for bound in bounds) if bounds else "n/a"
+
+
+def scores_by_source(figures: Figures, comparison: Figures | None = None) -> dict[str, Figures]:
+    """Name each predictor's test scores, and after them any reference's."""
+    prefix, test = "MI-VFL, " if comparison else "", figures["test"]
+    named = {prefix + PREDICTORS[name].format(**figures): test[name] for name in test}
+    for status, scores in figures.get("test_by_status", {}).items():
+        named[f"{prefix}all columns, {status} rows"] = scores
+    if then := figures.get("training_test"):
+        named["all columns, on training's test rows"] = then
+    if comparison:
+        named |= {f"{party} alone": scores for party, scores in comparison["alone"].items()}
+        for key, text in REFERENCES.items():
+            named[text.format(**comparison["isi"])] = comparison["test"][key]
+    return named
+
+
+def prediction(figures: Figures, row: Mapping[Any, Any]) -> str:
+    """Say what a scored line of predictions.csv predicts."""
+    if figures["task"] == "regression":
+        return f"{row['prediction']:.6g}"
+    return f"{row['prediction']} (probability {row['p_' + row['prediction']]:.3f})"
+
+
+def effect_unit(figures: Figures) -> str:
+    """Say what a positive effect raises."""
+    if figures["task"] == "regression":
+        return str(figures["target"])
+    named = figures["positive_class"] or figures.get("toward")
+    return f"log-odds of {figures['target']} = {named}" if named else "log-odds of that class"
+
+
+def rows(figures: Figures) -> str:
+    """Count the rows that were used, and those that were not."""
+    count = figures["rows"]
+    text = f"{count['aligned']:,} rows aligned, {count['dropped']:,} dropped as a party lacks them"
+    if count["partial"]:
+        text += f", {count['partial']:,} used without some party"
+    if count.get("unlabelled"):
+        text += f", {count['unlabelled']:,} without a label"
+    return text
+
+
+def leaving(terms: Figures) -> str:
+    """List what a party's policy lets the server see."""
+    sketches = "keyed sketches" if terms["sketch_key"] else "sketches without a key"
+    named = {"embeddings": "embeddings", "effects": "effects", "sketches": sketches}
+    return ", ".join(["logits", "scores", *(name for key, name in named.items() if terms[key])])
+
+
+def label_rates(figures: Figures) -> str | None:
+    """Compare the labels of matched and unmatched rows, if there are both."""
+    rates, positive = figures.get("label_rates"), figures["positive_class"]
+    if not rates or not all(part["rows"] for part in rates.values()):
+        return None
+
+    def rate(part: Figures) -> str:
+        if "mean" in part:
+            return f"a mean of {part['mean']:.6g}"
+        names = [positive] if positive else list(part["shares"])[:5]
+        return ", ".join(f"{part['shares'].get(name, 0):.1%} {name!r}" for name in names)
+
+    matched, rest = rates["matched"], rates["unmatched"]
+    return (
+        f"The {matched['rows']:,} labelled rows that every party holds have {rate(matched)}, "
+        f"and the other {rest['rows']:,} have {rate(rest)}."
+    )
+
+
+def drift(figures: Figures) -> str | None:
+    if not (moved := figures.get("drift")):
+        return None
+    text = f"Against training's test rows, the scores' stability index is {moved['scores']:.3f}"
+    if moved["reasons"] is not None:
+        text += f", and {moved['reasons']:.1%} of the reasons have moved to other columns"
+    return text + "."
+
+
+def warnings(figures: Figures) -> list[str]:
+    noted = (note for note in figures["notes"] if "Warning: " in note)
+    return [found["text"] for found in figures.get("evidence", {}).get("warnings", [])] + [*noted]
+
+
+def verdict(figures: Figures) -> list[str]:
+    """Say in a few sentences how good the model is, and whether its reasons hold."""
+    count, evidence, sentences = figures["rows"], figures.get("evidence"), []
+    if figures["action"] == "explain":
+        toward = f", with reasons toward {figures['toward']!r} only" if figures["toward"] else ""
+        lost = f" {count['dropped']:,} could not be scored." if count["dropped"] else ""
+        sentences += [f"{count['aligned']:,} rows were scored and explained{toward}.{lost}"]
+    if evidence:
+        name = evidence["score"]
+        score, bounds = figures["test"]["all_features"][name], evidence["intervals"]["all_features"]
+        sentences.append(
+            f"On {count['test']:,} {'held-out' if figures['action'] == 'train' else 'labelled'} "
+            f"rows the model's {SCORES[name]} is {number(score, 3)} (95% interval "
+            f"{span(bounds[name], 3)}), where chance is {0.5 if name == 'auroc' else 0}."
+        )
+    if evidence and (judged := evidence.get("faithfulness")):
+        sentences += [_faithfulness(figures["k"], judged), _parties(evidence["parties"])]
+    return [sentence for sentence in (*sentences, drift(figures)) if sentence]
+
+
+def _faithfulness(k: int, judged: Figures) -> str:
+    def compared(rival: str) -> str:
+        low, high = judged[rival]["excess_interval"]
+        return "better than" if low > 0 else "worse than" if high < 0 else "no better than"
+
+    return (
+        f"An independent judge finds that each row's {k} reason(s) predict {compared('random')} "
+        f"{k} random column(s), and {compared('best_fixed')} the best fixed list."
+    )
+
+
+def _parties(parties: Mapping[str, Figures]) -> str:
+    useful = [party for party, found in parties.items() if found["verdict"] == "useful"]
+    useful.sort(key=lambda party: -(parties[party]["worth"] or 0))
+    if not useful:
+        return "No single party is needed: the judge does about as well without any one."
+    order = ", the most useful first" if len(useful) > 1 else ""
+    return f"The model would be worse without {', '.join(map(repr, useful))}{order}."

@@ -1,0 +1,149 @@
+"""What the `mivfl` command says of a finished run."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.report import wording
+from mivfl_flwr.results import FILES, Results, read_figures
+from mivfl_flwr.tables.ids import canonical
+from mivfl_flwr.tables.writing import read_csv
+from simulations.terminal import say, show, show_notes
+
+Figures = dict[str, Any]
+
+MOST_LINES = 20
+
+
+def summarise(out: Path) -> None:
+    """Show a run's rows, scores, verdict and one explained row, or all that a dry run found."""
+    figures = read_figures(out)
+    dry = figures["action"] == "dry-run"
+    _show_rows(figures)
+    if figures["action"] != "explain":
+        _show_columns(read_csv(out / FILES["columns"], {"missing": float}), each=dry)
+        suppression = figures.get("settings", {}).get("suppression")
+        _show_overlaps(read_csv(out / FILES["overlaps"], {}), suppression)
+    if figures.get("test"):
+        _show_scores(figures)
+    if not dry:
+        first = Results.read(out, lines=50 * figures["k"])
+        if len(explained := first.explanations["id"]):
+            _show_reasons(first, explained[0], MOST_LINES)
+    say("")
+    for sentence in filter(None, [*wording.verdict(figures), wording.label_rates(figures)]):
+        say(sentence)
+    for warning in figures.get("evidence", {}).get("warnings", []):
+        say(f"Warning: {warning['text']}", "yellow")
+    show_notes(figures["notes"])
+    ending = "Nothing was trained or stored." if dry else f"Open {out / 'report.html'}"
+    say(
+        f"{figures['round_trips']} round trips, {figures['bytes'] / 1e6:.1f} MB, "
+        f"{figures['seconds']:.1f} s. {ending}"
+    )
+
+
+def summarise_comparison(out: Path) -> None:
+    """Show a comparison's scores, and how far MI-VFL and ISI agree on the columns."""
+    figures, found = read_figures(out), json.loads((out / "comparison.json").read_text())
+    _show_scores(figures, found)
+    rankings = read_csv(out / "rankings.csv", {"mivfl": float, "isi": float})
+    lines = [
+        [r["party"], r["feature"], f"{r['mivfl']:.1%}", f"{r['isi']:.1%}"]
+        for _, r in rankings.head(min(figures["k"], MOST_LINES)).iterrows()
+    ]
+    show("The leading columns' shares", ["party", "column", "MI-VFL", "ISI"], lines, left=2)
+    agreement = found["agreement"]
+    say(
+        f"\nThe rankings share {agreement['common_in_top_k']} of their top {agreement['k']} "
+        f"columns, and their rank correlation is {wording.number(agreement['spearman'], 2)}."
+    )
+    show_notes(figures["notes"])
+    say(found["warning"], "yellow")
+    say(f"Open {out / 'report.html'}")
+
+
+def show_row(run: Path, id_: str) -> None:
+    """Show one ID's prediction and reasons."""
+    results = Results.read(run, only={id_, canonical(id_)})
+    if results.predictions.empty:
+        raise MIVFLError(
+            f"{run} has no line for ID {id_!r}. A training run lists only its test rows; "
+            "`mivfl explain` scores any others."
+        )
+    _show_reasons(results, results.predictions["id"][0])
+
+
+def _show_rows(figures: Figures) -> None:
+    lines = [
+        [party, figures["formats"][party], *(f"{count:,}" for count in counts.values())]
+        for party, counts in figures["parties"].items()
+    ]
+    show(wording.rows(figures), ["party", "file", "holds", "lacks", "not used"], lines, left=2)
+
+
+def _show_columns(columns: pd.DataFrame, *, each: bool, most: int = 3) -> None:
+    if each:
+        lines = [
+            [c["party"], c["feature"], c["read_as"], c["group"], f"{c['missing']:.1%}"]
+            for _, c in columns.iterrows()
+        ]
+        show("Columns on offer", ["party", "column", "read as", "group", "missing"], lines, left=4)
+        return
+    kinds, lines = columns["read_as"].str.replace(r"^\d+ ", "", regex=True), []
+    for (party, kind), names in columns.groupby(["party", kinds], sort=False)["feature"]:
+        more = f" and {len(names) - most} more" if len(names) > most else ""
+        lines.append([str(party), str(kind), ", ".join(names.iloc[:most]) + more])
+    title = "How columns were read (all are in columns.csv)"
+    show(title, ["party", "as", "columns"], lines, left=3)
+
+
+def _show_overlaps(overlaps: pd.DataFrame, suppression: str | None, most: int = 8) -> None:
+    lines = []
+    for _, group in overlaps.groupby("group", sort=False):
+        names, kept = group["feature"] + " (" + group["party"] + ")", group["kept"] == "True"
+        lines.append([", ".join(names[kept]), ", ".join(names[~kept])])
+    if suppression and len(lines) > most:  # a dry run leaves no file to look in
+        lines[most:] = [[f"{len(lines) - most} more in overlaps.csv", ""]]
+    if lines and suppression == "adversarial":  # it finds shared columns, but cannot pair them
+        show("Columns that seem to be shared", ["kept", "suppressed"], lines, left=2)
+    elif lines:
+        show("Columns that count once", ["named as", "also stands for"], lines, left=2)
+
+
+def _show_scores(figures: Figures, comparison: Figures | None = None) -> None:
+    names = list(figures["test"]["all_features"])
+    lines = [
+        [label, *(wording.number(scores[name]) for name in names)]
+        for label, scores in wording.scores_by_source(figures, comparison).items()
+    ]
+    title = f"Scores on {figures['rows']['test']:,} test rows ({figures['task']})"
+    show(title, ["predicted from", *map(wording.SCORES.__getitem__, names)], lines)
+
+
+def _show_reasons(results: Results, id_: str, most: int | None = None) -> None:
+    figures, reasons = results.metrics, results.explanations
+    if (lines := results.predictions[results.predictions["id"] == id_]).empty:
+        return
+    row = lines.iloc[0].to_dict()
+    if pd.isna(row["prediction"]):
+        say(f"ID {id_} was not scored ({row['status']}).")
+        return
+    table = [
+        [r["party"], r["feature"], f"{r['importance']:.1%}", _signed(r["effect"])]
+        for _, r in reasons[reasons["id"] == id_].iloc[:most].iterrows()
+    ]
+    title = f"Why ID {id_} is predicted as {wording.prediction(figures, row)}"
+    title += "" if row["status"] == "ok" else f", {row['status']}"
+    header = ["party", "column", "importance", f"effect on {wording.effect_unit(figures)}"]
+    show(title, header, table, left=2)
+    if not table:
+        say(f"No column pushes it toward {figures.get('toward')!r}.")
+
+
+def _signed(effect: float) -> str:
+    return "withheld" if math.isnan(effect) else f"{effect:+.3g}"

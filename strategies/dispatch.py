@@ -1,0 +1,56 @@
+"""Turn a run config into the job that it asks for."""
+
+from mivfl_flwr.config import LABELS, RunConfig
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.partition import DEMO_K, DEMO_TARGET, demo_tables
+from mivfl_flwr.sources import Source
+from mivfl_flwr.tables.table import read_ids
+
+from .job import Job
+from .labels import outcomes
+from .model import load_model
+from .pipelines import DryRun, Explaining, Training
+
+
+def job_for(config: RunConfig) -> Job:
+    if config.action == "explain":
+        return _explaining(config)
+    if config.toward is not None:
+        raise MIVFLError("`toward` is for explaining. Train first, then set action='explain'.")
+    settings, parties = config.settings, config.party_names()
+    labels: Source | None = config.labels
+    target, (id_column, reading) = config.target, config.for_file(LABELS)
+    if config.is_demo:
+        labels, target = demo_tables(len(parties))[0], DEMO_TARGET
+        settings = settings.model_copy(update={"k": settings.k or DEMO_K})
+    if labels is None or target is None:
+        raise MIVFLError("To train, set `labels` to the label file and `target` to its column.")
+    if config.action == "dry-run":
+        return DryRun(config, labels, target)
+    deployed = not config.is_simulated
+    job = Training(
+        labels, target, parties, id_column, settings, config.dataset, reading, deployed=deployed
+    )
+    job.state.model.files = {name: config.options_of(name) for name in (LABELS, *parties)}
+    return job
+
+
+def _explaining(config: RunConfig) -> Explaining:
+    if config.model is None:
+        raise MIVFLError("To explain, set `model` to the folder that training wrote.")
+    model, (id_column, reading) = load_model(config.model), config.for_file(LABELS)
+    usual = model.settings.alignment if config.is_simulated else "psi"
+    later = None
+    if config.labels:
+        name = config.target or model.target.name
+        later = outcomes(config.labels, name, id_column, model.target, reading)
+    return Explaining(
+        model,
+        read_ids(config.ids, id_column, reading) if config.ids else None,
+        config.settings.k,
+        config.dataset,
+        alignment=config.settings.alignment or usual,
+        parties=config.parties or None,
+        toward=config.toward,
+        outcomes=later,
+    )
