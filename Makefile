@@ -16,7 +16,7 @@ demo: $(READY)
 	$(BIN)/mivfl demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -12,6 +12,7 @@ import pandas as pd
 
 from mivfl_flwr import MIVFLError, PartyClient, Reading, Settings, folders
 from mivfl_flwr.config import LABELS
+from mivfl_flwr.maths.networks import Body
 from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.report.views import Views
 from mivfl_flwr.results import Results
@@ -20,6 +21,8 @@ from mivfl_flwr.sources import Source
 from simulations.engines.local import direct
 from strategies.model import ServerModel, load_model
 from strategies.pipelines import Explaining, Training
+
+Networks = Mapping[str, Body | str]
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,9 @@ class Model(Explanation):
     `train` and `load` make one. It works on a private copy of a run's folder.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, networks: Networks | None) -> None:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self._folder, self._model = folder, load_model(folder)
+        self._folder, self._model, self._networks = folder, load_model(folder), networks or {}
         results = Results.read(folder)
         super().__init__(results.predictions, results.explanations, results.metrics)
 
@@ -62,7 +65,7 @@ class Model(Explanation):
         """
         later = None if labels is None else self._model.outcomes(labels)
         job = Explaining(self._model, ids, k, parties=parties, toward=toward, outcomes=later)
-        job.run(direct(_clients(parties, self._folder, self._model)))
+        job.run(direct(_clients(parties, self._folder, self._model, self._networks)))
         results = job.results()
         return Explanation(results.predictions, results.explanations, results.metrics)
 
@@ -79,12 +82,15 @@ def train(
     *,
     id_column: str | None = DEFAULT_ID,
     reading: Mapping[str, Reading] | None = None,
+    networks: Networks | None = None,
+    policies: Mapping[str, str | Path] | None = None,
     **settings: Any,
 ) -> Model:
     """Train across the parties' tables. Keywords are the fields of `Settings`.
 
-    `reading` gives options by party, or for "labels". With `id_column=None`,
-    all tables must list the same rows in the same order.
+    `reading` gives options by party, or for "labels". `networks` gives parties' own modules,
+    and `policies` their policy files. With `id_column=None`, all
+    tables must list the same rows in the same order.
 
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
@@ -93,29 +99,32 @@ def train(
     >>> model.explain(tables, ids=[0]).explanations["party"].tolist()
     ['petals']
     """
-    if unknown := set(reading := reading or {}) - {LABELS, *parties}:
-        raise MIVFLError(f"`reading` names {sorted(unknown)}, which are not parties.")
+    reading, networks, policies = reading or {}, networks or {}, policies or {}
+    if unknown := {*reading, *networks, *policies} - {LABELS, *parties}:
+        raise MIVFLError(f"Options are given for {sorted(unknown)}, which are not parties.")
     job = Training(
         labels, target, parties, id_column, Settings(**settings), None, reading.get(LABELS)
     )
     model = job.state.model
     model.files = {name: own.model_dump(exclude_defaults=True) for name, own in reading.items()}
+    for party, path in policies.items():
+        model.files.setdefault(party, {})["policy"] = str(Path(path).absolute())
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-        job.run(direct(_clients(parties, Path(folder), model)))
+        job.run(direct(_clients(parties, Path(folder), model, networks)))
         job.write(Path(folder))
-        return load(folder)
+        return load(folder, networks=networks)
 
 
-def load(run: str | Path) -> Model:
-    """Open a run that `Model.save` or `mivfl train` wrote."""
+def load(run: str | Path, *, networks: Networks | None = None) -> Model:
+    """Open a run that `Model.save` or `mivfl train` wrote, with any networks that it had."""
     load_model(run)
     copy = Path(tempfile.mkdtemp(prefix="mivfl-"))
     folders.copy(Path(run), copy, folders.RUN)
-    return Model(copy)
+    return Model(copy, networks)
 
 
 def _clients(
-    parties: Mapping[str, Source], run: Path, model: ServerModel
+    parties: Mapping[str, Source], run: Path, model: ServerModel, networks: Networks
 ) -> dict[str, PartyClient]:
     return {
         name: PartyClient(
@@ -124,6 +133,7 @@ def _clients(
             folders.party_folder(run, name),
             id_column=model.files.get(name, {}).get("id", model.id_column),
             reading=Reading.among(model.files.get(name, {})),
+            network=networks.get(name),
             policy=model.files.get(name, {}).get("policy", SIMULATED),
         )
         for name, table in zip(map(str, parties), parties.values(), strict=True)

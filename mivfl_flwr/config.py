@@ -75,7 +75,7 @@ class RunConfig(BaseModel):
     def for_file(self, name: str) -> tuple[str, Reading]:
         """Return the ID column and the options of one party's file, or of the LABELS."""
         own = {key.replace("-", "_"): value for key, value in self.files.get(name, {}).items()}
-        own.pop("policy", None)
+        own = {key: value for key, value in own.items() if key not in ("policy", "network")}
         return str(own.pop("id", self.id)), Reading(**self.reading.model_dump() | own)
 
     def policy_of(self, party: str) -> Path | None:
@@ -84,7 +84,10 @@ class RunConfig(BaseModel):
         return Path(path) if path else None
 
     def options_of(self, name: str) -> dict[str, Any]:
-        """Return one file's ID column and options, as an entry of `files`."""
+        """Return one file's ID column and options, as an entry of `files`.
+
+        A network is left out, because opening a saved model must never run code.
+        """
         id_column, reading = self.for_file(name)
         policy = {"policy": str(path)} if (path := self.policy_of(name)) else {}
         return {"id": id_column, **reading.model_dump(mode="json", exclude_defaults=True), **policy}

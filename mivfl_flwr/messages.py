@@ -190,6 +190,8 @@ class Nominate(Record):
     k: int
     grouped: list[int]
     signed: bool = False  # rank by effect, and give only features that raise the verdict
+    words: bool = False  # of a text: name the nominated words
+    tags: bool = False  # and tag them, so that one that two parties hold can count once
 
 
 class Justify(Record):
@@ -229,6 +231,8 @@ class Terms(Record):
     embeddings: bool = True
     effects: bool = True
     sketches: bool = True
+    words: bool = False
+    tags: bool = False
     max_scored: int | None = None
     sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
 
@@ -263,7 +267,7 @@ class Feature(Record):
     """A column's name and kind, and sign bits of random projections of it."""
 
     name: str
-    type: Literal["numeric", "categorical"]
+    type: Literal["numeric", "categorical", "patch", "word"]
     read_as: str  # in words, such as "dates, day first"
     group: str | None = None  # the worded reason that it is part of
     filled: float = Field(ge=0, le=1)  # share of the training rows that have a value
@@ -310,6 +314,8 @@ class Scores(Record):
     kind: Literal["scores"] = "scores"
     scores: Array  # (n, d), zero for a feature that is not nominated
     totals: Array  # (n,): the sum over all of the party's features
+    words: list[str] | None = None  # raw data, if the policy allows: one for each score but zero
+    tags: Array | None = None  # for the same scores: a keyed digest of the row's ID and the word
 
 
 class Reasons(Record):

@@ -45,6 +45,11 @@ class Reading(Choices):
     group: tuple[str, ...] = Field(
         (), description="`REASON: COLUMN, COLUMN` gives several columns one reason and one slot."
     )
+    text: str | None = Field(None, description="The column to cut into words, in place of all.")
+    words: int = Field(200, ge=1, le=2000, description="How many of a text's first words count.")
+    patch: int | None = Field(
+        None, ge=1, description="The side of an image's patches. Default: a grid of 4 by 4."
+    )
 
     @field_validator("separator", mode="before")
     @classmethod

@@ -79,6 +79,9 @@ class Settings(Choices):
     validation_share: float = Field(
         0.15, gt=0, lt=1, description="Share of rows that decide when to stop."
     )
+    most_rows: int = Field(
+        150_000, ge=100, description="Most training and validation rows. More are sampled down."
+    )
     split_column: str | None = Field(
         None,
         description="A column of the label file that says train, validation or test, or that "

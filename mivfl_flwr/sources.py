@@ -1,11 +1,13 @@
 """Where a table comes from. This module is light: every step of a party imports it."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.typing import NDArray
 
 
 class Partition(Protocol):
@@ -14,7 +16,8 @@ class Partition(Protocol):
     def to_pandas(self) -> Any: ...
 
 
-Source: TypeAlias = Union[str, Path, "pd.DataFrame", Partition]
+# A mapping holds "images" and their IDs. A bare array of images is aligned by position.
+Source: TypeAlias = Union[str, Path, "pd.DataFrame", Partition, Mapping[str, Any], "NDArray[Any]"]
 
 
 def modified(source: Source | None) -> str | None:

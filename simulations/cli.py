@@ -7,8 +7,9 @@ import signal
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -25,6 +26,8 @@ from simulations.options import (
     Out,
     Overwrite,
     Parties,
+    PublicData,
+    Quick,
     RunFolder,
     Target,
     party_files,
@@ -180,10 +183,11 @@ def compare(
 
     The references pool the parties' data, so this is for simulations only.
     """
-    from simulations.comparison.compare import compare
+    from simulations.comparison.compare import compare, require_tables
     from simulations.summaries import summarise_comparison
 
     config = _training(labels, target, party, files, overwrite, settings)
+    require_tables(config)
     with (
         terminal.progress_bars() as report,
         engines.running(config, out, engine, resources, report, folders.COMPARISON) as draft,
@@ -251,12 +255,31 @@ def explain(
 
 
 @app.command()
-def report(run: RunFolder) -> None:
+@with_file_flags
+def report(
+    run: RunFolder,
+    files: FileFlags,
+    party: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="Show some of this party's images or texts."),
+    ] = None,
+) -> None:
     """Rebuild a folder's report.html from its other files."""
+    from mivfl_flwr.party.opening import open_data
     from mivfl_flwr.report.page import write_report
     from mivfl_flwr.results import Results
+    from simulations.exhibiting import exhibits
+    from strategies.model import load_model
 
-    write_report(Results.read(run), run)
+    results, shown = Results.read(run), None
+    if party:
+        parties = party_files(party)
+        trained = load_model(run).files if folders.server_model(run).exists() else {}
+        given = files.by_file(parties["parties"])
+        config = RunConfig(files={n: trained.get(n, {}) | own for n, own in given.items()})
+        pairs = zip(parties["parties"], parties["data"], strict=True)
+        shown = exhibits(results, {n: open_data(file, *config.for_file(n)) for n, file in pairs})
+    write_report(results, run, shown)
     terminal.say(f"Wrote {run / 'report.html'}")
 
 
@@ -274,15 +297,13 @@ def reproduce(
     name: Annotated[
         str,
         typer.Argument(
-            help="table2 to table5, departures, fate, isi-table2 to isi-table4, "
-            "or isi-figure2 to isi-figure4."
+            help="table2 to table5, mnist, imdb, departures, fate, privacy, lending, faithfulness, "
+            "isi-table2 to isi-table4, or isi-figure2 to isi-figure4."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The folder for results. Reuse it to resume.")],
-    data: Annotated[
-        Path, typer.Option(help="The folder of public data. Missing files are fetched into it.")
-    ] = Path("data"),
-    quick: Annotated[bool, typer.Option("--quick", help="Few rows and steps, one seed.")] = False,
+    data: PublicData = Path("data"),
+    quick: Quick = False,
     trials: Annotated[
         int | None, typer.Option(min=1, help="Seeds for each figure. Default: by data set.")
     ] = None,
@@ -294,6 +315,23 @@ def reproduce(
     from simulations.experiments.reproduce import reproduce
 
     reproduce(name, Lab(data.absolute(), out, quick, resources), trials)
+
+
+@app.command()
+def benchmark(
+    name: Literal["rounds", "explain", "scale", "deployed"],
+    out: Annotated[Path, typer.Option(help="The folder for results. Reuse it to resume.")] = Path(
+        "runs/benchmarks"
+    ),
+    data: PublicData = Path("data"),
+    quick: Quick = False,
+) -> None:
+    """Measure round trips, the speed of explaining, scale or a deployment, beside the peers."""
+    from simulations.experiments.lab import Lab
+    from simulations.experiments.reproduce import conduct
+
+    lab = Lab(data.absolute(), out, quick)
+    conduct(name, import_module(f"simulations.benchmarks.{name}").exhibits(lab), lab)
 
 
 @app.command()
@@ -314,9 +352,9 @@ def check(
     sketch_key: Annotated[Path | None, typer.Option(help="The key that the parties share.")] = None,
 ) -> None:
     """Say how a party's file is read, and what would leave under its policy. Nothing is sent."""
-    from mivfl_flwr.party.dataset import Dataset
     from mivfl_flwr.party.disclosure import forecast
     from mivfl_flwr.party.keys import SharedKey
+    from mivfl_flwr.party.opening import open_data
     from mivfl_flwr.party.policy import Policy
 
     (id_column, reading), path = files.for_one_file(), files.by_file(["file"])["file"].get("policy")
@@ -324,11 +362,11 @@ def check(
         Policy.read(Path(path)) if path else Policy(),
         sketch_key and SharedKey.read(sketch_key),
     )
-    data = Dataset(file, id_column or DEFAULT_ID, reading, policy)
+    data = open_data(file, id_column or DEFAULT_ID, reading, policy)
     ids = data.ids()
     encoders, notes = data.fit_encoders(ids, target)
     notes += data.remarks(encoders, ids)
-    features = [data.describe(encoder, ids, None) for encoder in encoders]
+    features = data.features(encoders, ids, None)
     lines = [[feature.name, feature.read_as, f"{1 - feature.filled:.1%}"] for feature in features]
     title = f"{file} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
     terminal.show(title, ["column", "read as", "missing"], lines, left=2)

@@ -26,6 +26,10 @@ Out = Annotated[Path, typer.Option(help="A new folder for the output.")]
 RunFolder = Annotated[Path, typer.Argument(help="A folder that `train` or `explain` wrote.")]
 Target = Annotated[str, typer.Option(metavar="COLUMN", help="The label column.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output in --out.")]
+PublicData = Annotated[
+    Path, typer.Option(help="The folder of public data. Missing files are fetched into it.")
+]
+Quick = Annotated[bool, typer.Option("--quick", help="Few rows and steps, one seed.")]
 EngineFlag = Annotated[
     Engine, typer.Option(help="`local` runs in this process, `simulation` on Flower and Ray.")
 ]
@@ -58,7 +62,7 @@ class FileFlags:
                 name, equals, own = value.partition("=")
                 if equals and name in names:
                     _set(files[name], key, own)
-                elif key in (*COLUMN_LISTS, "group") and len(set(names) - {LABELS}) > 1:
+                elif key in (*COLUMN_LISTS, "group", "text") and len(set(names) - {LABELS}) > 1:
                     raise MIVFLError(
                         f"Say whose column it is: {flag} NAME=COLUMN, with one of {names}."
                     )
@@ -71,12 +75,12 @@ class FileFlags:
 
     def for_one_file(self) -> tuple[str | None, Reading]:
         options = self.by_file(["file"])["file"]
-        options.pop("policy", None)
+        options = {key: value for key, value in options.items() if key not in ("policy", "network")}
         return options.pop("id", None), Reading(**options)
 
 
 def _set(options: dict[str, Any], key: str, value: str) -> None:
-    if key == "policy":
+    if key == "policy" or (key == "network" and ".py:" in value):
         value = str(Path(value).expanduser().absolute())
     if key == "group":
         options[key] = [*options.get(key, []), value]
@@ -142,6 +146,7 @@ with_file_flags = with_flags(
         for name, text in (
             ("id", "The ID column, or several with commas between. Default: `id`."),
             ("policy", "A party's policy file."),
+            ("network", "A party's own torch module, as MODULE:NAME or FILE.py:NAME."),
             *((name, field.description) for name, field in Reading.model_fields.items()),
         )
     },

@@ -10,6 +10,7 @@ import tomli_w
 from mivfl_flwr import __version__, folders
 from mivfl_flwr.config import RunConfig
 
+OURS = {"serverapp": "strategies.app:app", "clientapp": "mivfl_flwr.party.app:app"}
 README = """\
 # {name}
 
@@ -42,7 +43,9 @@ def init(folder: Path) -> None:
         (draft / "README.md").write_text(README.format(name=name), encoding="utf-8")
 
 
-def write_project(folder: Path, name: str, config: Mapping[str, Any]) -> None:
+def write_project(
+    folder: Path, name: str, config: Mapping[str, Any], components: Mapping[str, str] = OURS
+) -> None:
     """Write an app's `pyproject.toml`. Users' text stays TOML text."""
     project = {
         "name": name,
@@ -53,7 +56,7 @@ def write_project(folder: Path, name: str, config: Mapping[str, Any]) -> None:
     }
     app = {
         "publisher": "mivfl",
-        "components": {"serverapp": "strategies.app:app", "clientapp": "mivfl_flwr.party.app:app"},
+        "components": components,
         "config": config,
     }
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})

@@ -96,6 +96,10 @@ class ServerModel(Stored):
         """Return where a party's features stand among all D columns."""
         return [i for i, column in enumerate(self.columns) if column.party == party]
 
+    def writers(self) -> list[str]:
+        """Name the parties that hold texts."""
+        return list(dict.fromkeys(column.party for column in self.columns if column.type == "word"))
+
     def leads(self) -> list[int]:
         """Return the column that speaks for each of the S slots."""
         return sorted({column.lead for column in self.columns})

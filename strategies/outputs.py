@@ -36,12 +36,15 @@ def explanations(state: State) -> pd.DataFrame:
     unknown = {c.lead for c in model.columns if c.party in silent and not c.muted}
     units = np.array([np.nan if i in unknown else model.target.deviation for i in model.leads()])
     speakers = _speakers(state, rows, np.array(model.leads())[slots])
+    features = np.array([column.reason for column in model.columns], object)[speakers]
+    if findings.words:
+        features = np.where(words := np.array(findings.words, object), words, features)
     return pd.DataFrame(
         {
             "id": np.array(findings.ids, object)[rows],
             "rank": ranks + 1,
             "party": np.array([column.party for column in model.columns], object)[speakers],
-            "feature": np.array([column.reason for column in model.columns], object)[speakers],
+            "feature": features,
             "importance": findings.importances[rows, ranks],
             "effect": findings.effects[rows, ranks] * units[slots],
         }

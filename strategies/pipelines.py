@@ -20,7 +20,7 @@ from mivfl_flwr.settings import Alignment, Method, Settings, check_party_names
 from mivfl_flwr.sources import Source
 from mivfl_flwr.tables.ids import canonical
 
-from . import drift, figures, outputs, terms
+from . import drift, figures, outputs, splits, terms
 from .cohort import Cohort
 from .job import Job
 from .labels import Labels
@@ -105,12 +105,18 @@ class Training(Job):
         """Set the test rows aside. They are not named to a party until the model is saved."""
         rows, labels = Cohort(**state.alignment.where(state.alignment.used)), self._labels
         split = state.alignment.split = labels.split(rows.ids)
+        taught = splits.sample(split, state.model.settings)
+        if (count := taught.sum()) < (available := (split != TEST).sum()):
+            state.notes.append(
+                f"The model learns from a random {count:,} of the {available:,} training and "
+                "validation rows. Raise most-rows to use more."
+            )
         target = labels.describe(rows.ids, list(compress(rows.ids, split == TRAIN)))
-        learning = rows.where(split != TEST)
+        learning = rows.where(taught)
         state.model.target, state.findings = target, Findings(**rows.where(split == TEST))
         state.learning = Learning(
             **learning,
-            training=split[split != TEST] == TRAIN,
+            training=split[taught] == TRAIN,
             targets=labels.targets(target, learning["ids"]),
         )
         state.notes += self._truth.remarks(rows.ids)

@@ -37,6 +37,16 @@ def at_random(strata: NDArray[Any], settings: Settings) -> Split:
     return split
 
 
+def sample(split: Split, settings: Settings) -> NDArray[np.bool_]:
+    """Mark the rows to learn from: all but the test rows, or at most `most_rows` of those."""
+    taught: NDArray[np.bool_] = split != TEST
+    share = settings.most_rows / taught.sum()
+    for part in (TRAIN, VALIDATION) if share < 1 else ():
+        rows = generator(settings.seed, "sample").permutation(np.flatnonzero(split == part))
+        taught[rows[max(1, int(share * len(rows))) :]] = False
+    return taught
+
+
 class Calendar:
     """The label file's split column, as each labelled row's part or date."""
 

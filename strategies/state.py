@@ -93,6 +93,7 @@ class Findings(Cohort):
     given: Array = Field(default_factory=_empty)  # (n, k) bool: a row may have fewer reasons
     importances: Array = Field(default_factory=_empty)  # (n, k)
     effects: Array = Field(default_factory=_empty)  # (n, k)
+    words: list[str] = []  # of the reasons that are given, where a party names them
     toward: str | None = None  # the outcome that the reasons were chosen for
     judged_rows: Array = Field(default_factory=_empty)  # positions
     judged: dict[str, Array] = {}  # (judged rows, C): the judge's logits, by what it was shown

@@ -31,6 +31,15 @@ def own_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
 
 
+@pytest.fixture(autouse=True)
+def hurried(request, monkeypatch):
+    """Most tests are not about how good an explainer is, and fitting one is most of their time."""
+    if not any(map(request.node.get_closest_marker, ("flower", "thorough"))):
+        monkeypatch.setattr("mivfl_flwr.maths.gains.STEPS", 40)
+        monkeypatch.setattr("mivfl_flwr.maths.gains.FEWEST_ROWS", 512)
+        monkeypatch.setattr("strategies.scoring.MOST_RESAMPLES", 100)
+
+
 @dataclass
 class Trained:
     federation: Federation

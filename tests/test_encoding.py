@@ -13,7 +13,7 @@ def cells(values):
 
 
 def encode(encoder, values):
-    return encoder.encode(encoder.values(cells(values)))
+    return encoder.encode(getattr(encoder, "values", as_numbers)(cells(values)))
 
 
 def dataset(**columns):

@@ -8,6 +8,7 @@ from mivfl_flwr import MIVFLError
 from simulations.datasets.downloads import PublicFile, checksum
 from simulations.datasets.synthetic import NAMES, synthetic
 from simulations.datasets.vertical import VerticalData
+from simulations.experiments.lab import Lab
 from simulations.experiments.mivfl_paper import baselines, federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
 from simulations.experiments.reproduce import EXPERIMENTS
@@ -76,8 +77,9 @@ def test_boosting_takes_categories_and_missing_cells():
 
 @pytest.mark.skipif(baselines.missing_libraries(), reason="needs the `baselines` extra")
 def test_each_librarys_attributions_beat_chance():
-    figures = baselines.attributions(synthetic("D1-2", 0, rows=5000), 0, quick=True)
-    assert min(figures[f"{name}.fia"] for name in ("shap", "lime", "saliency")) > 65  # chance: 40
+    counts = {"shap": 10, "kernel": 4, "lime": 5, "saliency": 10}
+    figures = baselines.attributions(synthetic("D1-2", 0, rows=5000), 0, counts)
+    assert min(figures[f"{name}.fia"] for name in counts) > 65  # chance: 40
 
 
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if "figure" not in name])
@@ -86,8 +88,8 @@ def test_every_row_of_an_experiment_fills_its_columns(name):
         assert {len(cells) for cells in sheet.rows.values()} == {len(sheet.columns)}
 
 
-@pytest.mark.flower
 def test_reproduce_writes_json_and_resumes(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("simulations.experiments.lab.Lab", lambda *given: Lab(*given[:3]))  # no Ray
     trials = [VerticalTrial("D1-2", seed, overlap=1) for seed in (0, 1)]
     sheet = Sheet("Tiny", ["theirs", "ours"], {"RR": [28.5, Mean(trials, "rr")]}, 1)
     monkeypatch.setitem(EXPERIMENTS, "tiny", lambda seeds: [sheet])

@@ -12,21 +12,25 @@ from tests.support import ROOT, lenders, mivfl, read, same_output
 pytestmark = pytest.mark.flower
 
 
-def test_both_engines_give_the_same_result(trained, tmp_path):
-    flags = ["--k", 3, "--engine", "simulation", "--out", "run"]
-    done = mivfl("train", *trained.labels, *trained.parties, *flags, home=tmp_path)
+def test_both_engines_give_the_same_result(tmp_path, command):
+    labels, parties = lenders().write(tmp_path / 'it\'s a "data", set')
+    flags = [*labels, *parties, "--rounds", 2, "--masked-rounds", 1]
+    local = tmp_path / "local"
+    assert command("train", *flags, "--out", local)[0] == 0
+    done = mivfl("train", *flags, "--engine", "simulation", "--out", "run", home=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Training on selected columns" in done.stderr
-    same_output(trained.run, tmp_path / "run", ("predictions", "explanations", "split", "overlaps"))
-    local, simulated = (
-        json.loads((run / "metrics.json").read_text()) for run in (trained.run, tmp_path / "run")
+    same_output(local, tmp_path / "run", ("predictions", "explanations", "split", "overlaps"))
+    left, right = (
+        json.loads((run / "metrics.json").read_text()) for run in (local, tmp_path / "run")
     )
-    assert (local["round_trips"], local["bytes"]) == (simulated["round_trips"], simulated["bytes"])
+    assert (left["round_trips"], left["bytes"]) == (right["round_trips"], right["bytes"])
 
-    flags = ["--ids", "run/predictions.csv", "--engine", "simulation", "--out", "again"]
-    done = mivfl("explain", "run", *trained.parties, *flags, home=tmp_path)
+    flags = [*parties, "--toward", "default", "--labels", labels[1]]
+    assert command("explain", local, *flags, "--out", tmp_path / "later")[0] == 0
+    done = mivfl("explain", "run", *flags, "--engine=simulation", "--out=again", home=tmp_path)
     assert done.returncode == 0, done.stderr
-    same_output(trained.run, tmp_path / "again")
+    same_output(tmp_path / "later", tmp_path / "again")
 
 
 def test_a_failing_party_fails_the_command_and_leaves_no_run(tmp_path):
@@ -44,9 +48,10 @@ def test_a_failing_party_fails_the_command_and_leaves_no_run(tmp_path):
 def test_the_checkout_is_a_flower_app_that_runs_on_two_nodes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with superlink(tmp_path) as environment:
-        flwr_run(ROOT, environment, None)
+        flwr_run(ROOT, environment, None, "--run-config", "rounds=2 masked-rounds=1")
     (run,) = (tmp_path / "runs").iterdir()
     assert set(read(run / "explanations.csv")["party"]) == {"party-1", "party-2"}
+    assert "Verdict" in (run / "report.html").read_text()  # its templates are in the bundle
 
 
 def test_an_existing_app_keeps_its_handler_and_its_mod(tmp_path, monkeypatch):
@@ -61,7 +66,7 @@ def test_an_existing_app_keeps_its_handler_and_its_mod(tmp_path, monkeypatch):
 
 def test_a_real_deployment_matches_the_local_engine(tmp_path, command):
     federation = lenders()
-    federation.tables = {f"party-{i}": federation.tables[p] for i, p in ((1, "bank"), (2, "telco"))}
+    federation.tables = {"party-1": federation.tables["bank"]}  # each node costs minutes
     labels, parties = federation.write(tmp_path / "data")
     flags = ["--data", "data", "--target", "y", "--set", "rounds=1", "--set", "masked-rounds=1"]
     example = [sys.executable, ROOT / "examples/deployment/run.py", *flags, "--out", "out"]

@@ -1,5 +1,6 @@
 """Randomised labels."""
 
+import itertools
 import math
 import stat
 
@@ -12,6 +13,14 @@ from strategies.labels import Labels
 from tests.support import BRIEF, Tap, as_bytes, lenders
 
 ROWS = 20_000
+
+
+@pytest.fixture(autouse=True)
+def seeded_secrets(monkeypatch):
+    numbers = itertools.count()
+    monkeypatch.setattr(
+        "strategies.noise.secrets.token_hex", lambda n: f"{next(numbers):0{2 * n}x}"
+    )
 
 
 def shown(values, secret, **settings):
@@ -100,6 +109,9 @@ def test_true_labels_behind_the_same_noisy_ones_change_no_message(tmp_path, task
 
 def test_the_corrected_loss_learns_the_true_probabilities(tmp_path):
     federation = lenders(3000)
-    results = federation.train(tmp_path, label_epsilon=2, masked_rounds=1).results()
+    secret = tmp_path / "secret"
+    results = federation.train(
+        tmp_path, label_epsilon=2, label_secret=secret, masked_rounds=1, judge=False
+    ).results()
     assert results.metrics["test"]["all_features"]["auroc"] > 0.9
     assert results.predictions["p_default"].quantile(0.15) < 0.1  # uncorrected, it stops at 0.12

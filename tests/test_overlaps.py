@@ -16,7 +16,7 @@ def groups_of(columns, seed):
     ids = [str(i) for i in frame.index]
     data = Dataset(frame.assign(id=ids), "id")
     sketcher = Sketcher(len(ids), np.random.default_rng(seed))
-    features = [data.describe(e, ids, sketcher) for e in data.fit_encoders(ids, "y")[0]]
+    features = data.features(data.fit_encoders(ids, "y")[0], ids, sketcher)
     keepers, muted = group(features)
     names = [feature.name for feature in features]
     return dict(zip(names, np.array(names)[keepers], strict=True)), set(np.array(names)[muted])

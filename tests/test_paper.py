@@ -103,7 +103,7 @@ def test_a_federated_step_has_the_gradients_of_one_graph(tmp_path, monkeypatch, 
 
 def test_the_game_finds_planted_columns_and_its_model_explains_again(tmp_path):
     federation = lenders(1500)
-    job = federation.train(tmp_path, method="paper", k=3, steps=150)
+    job = federation.train(tmp_path, method="paper", k=3, steps=150, judge=False)
     results = job.results()
     assert results.explanations["feature"].isin(["debt", "plan", "score"]).mean() > 0.9
     assert results.metrics["test"]["selected"]["auroc"] > 0.9
@@ -126,6 +126,7 @@ def test_either_suppression_stops_a_shared_column_being_named_twice(tmp_path, me
     twice, listed = {}, {}
     for suppression in ("none", "sketches", "adversarial"):
         settings = {"method": method, "suppression": suppression, "k": 2, "steps": 150}
+        settings |= {"judge": False, "rounds": 10, "masked_rounds": 1}
         results = federation.train(tmp_path, **settings).results()
         named = results.explanations.query("feature == 'shared'").groupby("id").size()
         assert len(named) > 0.95 * len(results.predictions)

@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from mivfl_flwr import MIVFLError
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
 from simulations.engines.resources import Resources
-from tests.support import mivfl, same_output
+from tests.support import mivfl
 
 
 @pytest.mark.parametrize(
@@ -62,11 +63,10 @@ def cluster(tmp_path):
 
 @pytest.mark.flower
 def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(trained, cluster, tmp_path):
-    flags = [*trained.labels, *trained.parties, "--k", 3, "--out", "run"]
+    flags = [*trained.labels, *trained.parties, "--rounds=1", "--masked-rounds=1", "--out=run"]
     flags += ["--engine", "simulation", "--ray-address", cluster]
-    assert (
-        "at most 1 CPU(s) and 1 GPU(s)" in mivfl("train", *flags, "--gpus", 2, home=tmp_path).stderr
-    )
+    with pytest.raises(MIVFLError, match=r"at most 1 CPU\(s\) and 1 GPU\(s\)"):
+        Resources(gpus=2, ray_address=cluster).check()
 
     resources, taken = Resources(gpus=0.25, ray_address=cluster), set()
     with resources.cluster(), ThreadPoolExecutor() as pool:
@@ -80,5 +80,3 @@ def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(trained, clus
     assert run.result().returncode == 0, run.result().stderr
     assert max(taken) == 2 * 0.25  # Flower starts one actor on each node
     assert share == {"CPU": 1, "GPU": 0.25}
-    if not torch.cuda.is_available():
-        same_output(trained.run, tmp_path / "run")

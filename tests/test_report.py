@@ -131,6 +131,7 @@ def test_the_judge_prefers_the_reasons_to_other_columns(trained):
     assert evidence["calibration"]["error"] < 0.08
 
 
+@pytest.mark.thorough
 def test_the_report_tells_a_useful_party_from_noise_and_from_a_copy(tmp_path):
     random, rows = np.random.default_rng(0), 3000
     job, debt = random.integers(6, size=rows), random.normal(size=rows)
@@ -169,6 +170,7 @@ def test_the_judge_changes_no_prediction_and_its_absence_is_stated(trained, tmp_
     assert "unjudged" in [found["kind"] for found in runs[1].metrics["evidence"]["warnings"]]
 
 
+@pytest.mark.thorough
 def test_scores_agree_with_scikit_learn_even_with_ties():
     random = np.random.default_rng(0)
     logits = random.normal(size=(2000, 1)).round(1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mivfl_flwr.maths.descent import minimise
-from mivfl_flwr.maths.networks import Explainer
+from mivfl_flwr.maths.networks import Explainer, Swaps, TablePredictor
 from mivfl_flwr.maths.rows import CHUNK, Rows
 from mivfl_flwr.maths.tensors import spread
 
@@ -18,6 +18,7 @@ FEWEST_ROWS = 2048
 MOST_PAIRS = 80_000  # (row, feature) pairs whose gain is measured
 MOST_FEATURES = 32  # of them in one row
 STEPS = 800
+BLOCK = 8192  # rows
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Background:
     weights: Tensor  # (B, d): each feature's weights sum to one
 
 
+@torch.no_grad()
 def gains_and_effects(
     predictor: nn.Module, rows: Rows, sensitivity: Tensor, background: Background, wanted: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -36,23 +38,50 @@ def gains_and_effects(
     `sensitivity` J is (n, C + E). Both results are (n, d), and zero outside the boolean
     `wanted` (n, d).
     """
-    baseline = rows.outputs(predictor)
     squares, effects = torch.zeros_like(rows.mask), torch.zeros_like(rows.mask)
-    for feature in range(rows.mask.shape[1]):
-        inputs = (rows.groups == feature).nonzero()[:, 0]
-        draws = background.weights[:, feature].nonzero()[:, 0]
-        weights = background.weights[draws, feature]
-        chosen = wanted[:, feature].nonzero()[:, 0]
-        for chunk in chosen.split(CHUNK // len(draws)) if len(chosen) else ():
-            redrawn = rows[chunk.repeat_interleave(len(draws))]
-            redrawn.inputs[:, inputs] = background.inputs[draws][:, inputs].repeat(len(chunk), 1)
-            moved = baseline[chunk, None] - redrawn.outputs(predictor).unflatten(
-                0, (len(chunk), -1)
-            )
-            change = (moved * sensitivity[chunk, None]).sum(2)
-            squares[chunk, feature] = change.square() @ weights
-            effects[chunk, feature] = change @ weights
+    wanted, features = wanted & (rows.mask > 0), range(rows.mask.shape[1])
+    places = [(rows.groups == feature).nonzero()[:, 0] for feature in features]
+    draws = [background.weights[:, feature].nonzero()[:, 0] for feature in features]
+    for start in range(0, len(rows), BLOCK):
+        block, slopes = rows[start : start + BLOCK], sensitivity[start : start + BLOCK]
+        baseline = (block.outputs(predictor) * slopes).sum(1, keepdim=True)
+        swaps = _swaps(predictor, block, slopes)
+        for feature in wanted[start : start + BLOCK].any(0).nonzero()[:, 0].tolist():
+            values = background.inputs[draws[feature][:, None], places[feature]]
+            weights = background.weights[draws[feature], feature]
+            chosen = wanted[start : start + BLOCK, feature].nonzero()[:, 0]
+            for chunk in chosen.split(CHUNK // len(weights)):
+                change = baseline[chunk] - swaps(chunk, places[feature], values)
+                squares[start + chunk, feature] = change.square() @ weights
+                effects[start + chunk, feature] = change @ weights
     return squares.sqrt(), effects
+
+
+def _swaps(predictor: nn.Module, rows: Rows, slopes: Tensor) -> Swaps:
+    if isinstance(predictor, TablePredictor):
+        return predictor.swapped(rows.visible(), rows.mask, slopes)
+
+    def verdicts(chunk: Tensor, places: Tensor, values: Tensor) -> Tensor:
+        redrawn = rows[chunk.repeat_interleave(len(values))]
+        redrawn.inputs[:, places] = values.repeat(len(chunk), 1)
+        outputs = redrawn.outputs(predictor).reshape(len(chunk), len(values), -1)
+        return (outputs * slopes[chunk, None]).sum(2)
+
+    return verdicts
+
+
+def first_order(predictor: nn.Module, rows: Rows, sensitivity: Tensor) -> Tensor:
+    """Return the size of each feature's effect, from the slope by its mask: (n, d).
+
+    One backward pass scores all of a text's words, where an explainer would have to learn each.
+    """
+    slopes = [rows.mask[:0]]
+    for start in range(0, len(rows), CHUNK):
+        own = rows[start : start + CHUNK]
+        mask = own.mask.clone().requires_grad_()
+        verdicts = predictor(own.visible(), mask) * sensitivity[start : start + CHUNK]
+        slopes += torch.autograd.grad(verdicts.sum(), mask)
+    return torch.cat(slopes).abs() * rows.mask
 
 
 def fit_explainer(

@@ -22,6 +22,9 @@ REPRESENTATION = 8
 Body = Callable[[int, int], nn.Module]
 """(inputs, outputs) -> a user's module that maps rows (n, inputs) to (n, outputs)."""
 
+Swaps = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""(rows (m,), places (p,), values (B, p)) -> each row's verdict with each set of values: (m, B)."""
+
 
 class TablePredictor(nn.Module):
     """A party's predictor: an MLP beside a linear path. Its logits start at zero.
@@ -53,6 +56,26 @@ class TablePredictor(nn.Module):
             self.last(silu(self.hidden(hidden))), inputs, self.direct.weight.T + self.contrast
         )
 
+    def swapped(self, inputs: Tensor, mask: Tensor, slopes: Tensor) -> "Swaps":
+        """Return a quick way to `slopes` · outputs with one feature's inputs replaced.
+
+        The first layer and the linear path are linear, so only a feature's own part of them
+        is worked out again.
+        """
+        first = self.first(inputs) + self.absent(1 - mask)
+        direct, last = self.direct.weight.T + self.contrast, slopes @ self.last.weight
+        linear = (torch.addmm(self.last.bias, inputs, direct) * slopes).sum(1, keepdim=True)
+
+        def verdicts(rows: Tensor, places: Tensor, values: Tensor) -> Tensor:
+            own, weight = inputs[rows[:, None], places], self.first.weight[:, places].T
+            hidden = torch.addmm(first[rows], own, weight, alpha=-1)[:, None] + values @ weight
+            hidden = silu(self.hidden(silu(hidden, inplace=True)), inplace=True)
+            pulls = slopes[rows] @ direct[places].T
+            moved = pulls @ values.T - (pulls * own).sum(1, keepdim=True)
+            return linear[rows] + moved + hidden.bmm(last[rows, :, None])[..., 0]
+
+        return verdicts
+
     def reliance(self) -> Tensor:
         """Return the norm of the weights that read each feature: (d,)."""
         squares = self.first.weight.square().sum(0) + self.direct.weight.square().sum(0)
@@ -73,14 +96,20 @@ class OwnPredictor(nn.Module):
             nn.init.zeros_(weight)
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
-        hidden = self.body(inputs)
-        if (found := getattr(hidden, "shape", None)) != (len(inputs), WIDTH):
-            raise MIVFLError(
-                f"network(inputs, outputs) must build a module that returns (rows, outputs), "
-                f"here {(len(inputs), WIDTH)}, but it returned {found or type(hidden).__name__}."
-            )
+        hidden = through(self.body, inputs)
         joined = torch.cat([silu(hidden + self.absent(1 - mask)), inputs], 1)
         return torch.addmm(self.last(joined), inputs, self.contrast)
+
+
+def through(body: nn.Module, inputs: Tensor) -> Tensor:
+    """Run a module that may be the user's: (n, ...) -> (n, WIDTH)."""
+    hidden: Tensor = body(inputs)
+    if (found := getattr(hidden, "shape", None)) != (len(inputs), WIDTH):
+        raise MIVFLError(
+            f"network(inputs, outputs) must build a module that returns (rows, outputs), here "
+            f"{(len(inputs), WIDTH)}, but it returned {tuple(found) if found else type(hidden)}."
+        )
+    return hidden
 
 
 class Explainer(nn.Module):

@@ -20,7 +20,7 @@ class Rows:
         return len(self.inputs)
 
     def __getitem__(self, positions: Tensor | slice) -> "Rows":
-        return Rows(self.inputs[positions], self.mask[positions], self.groups)
+        return replace(self, inputs=self.inputs[positions], mask=self.mask[positions])
 
     def showing(self, mask: Tensor) -> "Rows":
         """Hide what `mask` hides, as well as what is hidden already."""
@@ -37,3 +37,10 @@ class Rows:
         chunks = (self[start : start + CHUNK] for start in range(0, len(self) or 1, CHUNK))
         with torch.no_grad():
             return torch.cat([predictor(rows.visible(), rows.mask) for rows in chunks])
+
+
+class Words(Rows):
+    """Texts, whose inputs number words. Their predictor applies the mask, to embeddings."""
+
+    def visible(self) -> Tensor:
+        return self.inputs

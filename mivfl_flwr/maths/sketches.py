@@ -46,6 +46,10 @@ class Sketcher:
         centred = np.nan_to_num(values - np.nanmean(values)).astype(np.float32)
         return np.packbits(centred @ self._fold @ self._project > 0)
 
+    def rebuild(self, bits: Bits) -> NDArray[np.float32]:
+        """Estimate the values (n,) from their sketch, as anyone who knows the projections can."""
+        return np.asarray(self._fold @ (self._project @ (np.unpackbits(bits) - np.float32(0.5))))
+
     def grouping(self, codes: NDArray[np.int64]) -> Bits:
         """Sketch category codes (n,), where -1 is missing.
 

@@ -45,6 +45,7 @@ def _deployed(context: Context) -> PartyClient:
         id_column=node.get("id", DEFAULT_ID),
         reading=reading,
         datasets={k.removeprefix(DATASET): v for k, v in node.items() if k.startswith(DATASET)},
+        network=node.get("network"),
         device=node.get("device"),
         policy=node.get("policy"),
         sketch_key=node.get("sketch-key"),
@@ -91,8 +92,15 @@ def _simulated(context: Context) -> PartyClient | None:
 def simulated_party(config: RunConfig, party: str, data: Source, state_dir: Path) -> PartyClient:
     """Return a party that takes its options from the run config, as no deployed one does."""
     id_column, reading = config.for_file(party)
-    policy = config.policy_of(party) or SIMULATED
-    return PartyClient(party, data, state_dir, id_column=id_column, reading=reading, policy=policy)
+    return PartyClient(
+        party,
+        data,
+        state_dir,
+        id_column=id_column,
+        reading=reading,
+        network=config.files.get(party, {}).get("network"),
+        policy=config.policy_of(party) or SIMULATED,
+    )
 
 
 app = ClientApp()

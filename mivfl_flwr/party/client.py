@@ -12,6 +12,7 @@ from mivfl_flwr import messages as m
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.party import disclosure
 from mivfl_flwr.party.keys import SharedKey
+from mivfl_flwr.party.modules import Named
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.reading import Reading
@@ -35,13 +36,14 @@ class PartyClient(NumPyClient):
     Args:
         party: The name by which the server knows this party. A partition's number will do.
         data: A file, a DataFrame or a flwr-datasets partition, with the party's features.
+            Images are an .npz file, or a mapping of "images" and their IDs.
         state_dir: The folder for this party's models.
         id_column: The name of the ID column, or of several with commas between them.
             None aligns rows by their position.
         reading: Options for what the table does not make plain.
         datasets: More tables, by the names under which a run may ask for them.
-        network: `network(inputs, outputs)` builds a torch module that maps encoded rows
-            (n, inputs) to (n, outputs), in place of the default hidden layers.
+        network: `network(inputs, outputs)` builds a torch module to use in place of the default
+            hidden layers, or "MODULE:NAME" names such a function. See docs/kinds.md.
         device: Where to train. Default: the GPU that Ray assigned, or else the CPU.
         policy: What the party allows, or the TOML file that says so.
         sketch_key: A file with a secret that all parties share, and the server does not.
@@ -56,7 +58,7 @@ class PartyClient(NumPyClient):
         id_column: str | None = DEFAULT_ID,
         reading: Reading | None = None,
         datasets: Mapping[str, Source] | None = None,
-        network: "Body | None" = None,
+        network: "Body | str | None" = None,
         device: str | None = None,
         policy: Policy | str | Path | None = None,
         sketch_key: str | Path | None = None,
@@ -70,7 +72,7 @@ class PartyClient(NumPyClient):
             Path(state_dir),
             id_column,
             reading or Reading(),
-            network,
+            Named(network) if isinstance(network, str) else network,
             device,
             *_safeguards(name, policy, sketch_key),
         )

@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +12,14 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.maths.sketches import Sketcher
 from mivfl_flwr.messages import Feature
 from mivfl_flwr.party.encoding import Encoder, Numeric, Unusable, fit_categories, fit_numbers
+from mivfl_flwr.party.holding import Holding
 from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.reading import COLUMN_LISTS, Reading, option
-from mivfl_flwr.settings import DEFAULT_ID
 from mivfl_flwr.sources import Source
 from mivfl_flwr.tables import limits
 from mivfl_flwr.tables.cells import Cells, as_categories, as_numbers, fold, is_stray
-from mivfl_flwr.tables.ids import canonical
 from mivfl_flwr.tables.notation import MOST_CODES, Column, Kind, Plain
-from mivfl_flwr.tables.table import Table, read_ids
+from mivfl_flwr.tables.table import Table
 
 BACKGROUND_DRAWS = 12
 REPEATS = 4  # rows for each value but the commonest, on average, in a column of codes
@@ -32,8 +29,27 @@ _SERIAL = re.compile(r"(^|[\W_])(id|no|nr|number|index|key|row)\.?$|^#$|^unnamed
 _KINDS: dict[str, Kind | None] = {"numeric": "numeric", "dates": "date", "categorical": None}
 
 
-class Dataset:
-    """The rows that a party holds, found by ID."""
+@dataclass(frozen=True)
+class Parsed:
+    """A column as numbers, which take far less room than its cells."""
+
+    numbers: NDArray[np.float64]
+    stray: NDArray[np.bool_]  # cells that are neither numbers nor missing
+    garbled: NDArray[np.bool_]  # those of them that hold digits
+    unit: str
+
+    @classmethod
+    def of(cls, plain: Plain) -> "Parsed":
+        numbers = as_numbers(plain.cells)
+        garbled = (stray := is_stray(plain.cells, numbers)).copy()
+        garbled[stray] = [bool(_DIGIT.search(cell)) for cell in plain.cells[stray]]
+        return cls(numbers, stray, garbled, plain.unit)
+
+
+class Dataset(Holding[list[Encoder]]):
+    """A table, with an encoder for each column that is a feature."""
+
+    kind = "a table"
 
     def __init__(
         self,
@@ -42,16 +58,9 @@ class Dataset:
         reading: Reading | None = None,
         policy: Policy | None = None,
     ) -> None:
-        self._table = Table.read(source, reading or Reading(), id_column)
-        self._key, self._policy = self._table.key(id_column), policy or Policy()
-        ids, absent = self._table.ids(id_column), self._opted_out(id_column or DEFAULT_ID)
-        self._positions = {id_: row for row, id_ in enumerate(ids) if id_ not in absent}
-        self._columns: dict[str, Column] = {}
-        self.format, self.opted_out = self._table.format, len(ids) - len(self._positions)
-
-    def ids(self) -> list[str]:
-        """Return the IDs sorted, because a file's order can give a column away."""
-        return sorted(self._positions)
+        super().__init__(Table.read(source, reading or Reading(), id_column), id_column, policy)
+        self._key = self._table.key(id_column)
+        self._parsed: dict[tuple[str, bool, str | None], Parsed] = {}
 
     def named(self, name: str) -> set[str]:
         """Return the columns that the server means by a name: one, or a whole group."""
@@ -94,37 +103,42 @@ class Dataset:
 
     def values(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
         """Return a column in these rows, as its encoder reads it."""
-        return encoder.values(self._cells(encoder, self._locate(ids)))
+        return self._values(encoder, self._locate(ids))
 
     def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[np.float32]:
         """Return the inputs (n, P) of these rows."""
         rows, width = self._locate(ids), sum(len(encoder.centre) for encoder in encoders)
         limits.check(self._table.name, "encoded values", len(rows) * width)
-        blocks = [e.encode(e.values(self._cells(e, rows))) for e in encoders]
-        return np.hstack(blocks, dtype=np.float32)
+        inputs, start = np.empty((len(rows), width), np.float32), 0
+        for encoder in encoders:
+            block = inputs[:, start : (start := start + len(encoder.centre))]
+            block[:] = encoder.encode(self._values(encoder, rows))
+        return inputs
 
     def remarks(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[str]:
         """Say which columns hold cells, in these rows, that their encoders cannot read."""
-        rows, notes = self._locate(ids), []
+        rows, lines, notes = self._locate(ids), self._table.frame.index, []
         for encoder in encoders:
-            cells = self._cells(encoder, rows)
-            values = encoder.values(cells)
-            if not (unread := is_stray(cells, values)).any():
-                continue
-            where = f"Column {encoder.name!r} has {unread.sum()} cell(s)"
             if not isinstance(encoder, Numeric):
-                notes.append(f"{where} in rare or new categories, treated as unknown.")
+                cells = self._column(encoder.name).cells[rows]
+                if count := is_stray(cells, encoder.values(cells)).sum():
+                    notes.append(
+                        f"Column {encoder.name!r} has {count} cell(s) in rare or new categories, "
+                        "treated as unknown."
+                    )
                 continue
-            lines = self._table.frame.index[rows[unread]]
-            if garbled := list(compress(lines, map(_DIGIT.search, cells[unread]))):
+            parsed = self._numbers(encoder)
+            if len(garbled := rows[parsed.garbled[rows]]):
                 raise MIVFLError(
                     f"Column {encoder.name!r} is read as {encoder.describe()}, but line "
-                    f"{min(garbled)} of {self._table.name} holds digits that are not one. "
-                    f"Correct it, or set {option('missing')} or --categorical."
+                    f"{lines[garbled].min()} of {self._table.name} holds digits that are not "
+                    f"one. Correct it, or set {option('missing')} or --categorical."
                 )
-            notes.append(
-                f"{where} of text, treated as missing; the first is on line {lines.min()}."
-            )
+            if len(stray := rows[parsed.stray[rows]]):
+                notes.append(
+                    f"Column {encoder.name!r} has {len(stray)} cell(s) of text, treated as "
+                    f"missing; the first is on line {lines[stray].min()}."
+                )
         return notes
 
     def background(
@@ -136,7 +150,7 @@ class Dataset:
         """
         rows, blocks, weights = self._locate(ids), [], []
         for encoder in encoders:
-            values = encoder.values(self._cells(encoder, rows))
+            values = self._values(encoder, rows)
             typical, counts = np.unique(values, return_counts=True)
             if len(typical) > BACKGROUND_DRAWS:
                 places = (np.arange(BACKGROUND_DRAWS) + 0.5) / BACKGROUND_DRAWS * len(values)
@@ -145,11 +159,20 @@ class Dataset:
             weights.append(np.pad(counts / counts.sum(), (0, BACKGROUND_DRAWS - len(counts))))
         return np.hstack(blocks, dtype=np.float32), np.stack(weights, 1, dtype=np.float32)
 
-    def describe(self, encoder: Encoder, ids: Sequence[str], sketcher: Sketcher | None) -> Feature:
-        """Name a feature for the server, with whichever sketches suit its values."""
+    def features(
+        self, encoders: Sequence[Encoder], ids: Sequence[str], sketcher: Sketcher | None
+    ) -> list[Feature]:
         rows = self._locate(ids)
-        cells, numeric = self._cells(encoder, rows), isinstance(encoder, Numeric)
-        values = as_numbers(cells) if numeric else _category_numbers(cells)
+        return [self._describe(encoder, rows, sketcher) for encoder in encoders]
+
+    def _describe(
+        self, encoder: Encoder, rows: NDArray[np.int64], sketcher: Sketcher | None
+    ) -> Feature:
+        """Name a feature for the server, with whichever sketches suit its values."""
+        if numeric := isinstance(encoder, Numeric):
+            values = self._values(encoder, rows)
+        else:
+            values = _category_numbers(self._column(encoder.name).cells[rows])
         if len(np.unique(values[~np.isnan(values)])) == 1:  # a tick or a blank, which then means no
             values = np.isnan(values).astype(float)
         filled = ~np.isnan(values)
@@ -175,22 +198,6 @@ class Dataset:
         ):
             feature.grouping = sketcher.grouping(codes)
         return feature
-
-    def _locate(self, ids: Sequence[str]) -> NDArray[np.int64]:
-        with suppress(KeyError):
-            return np.array([self._positions[id_] for id_ in ids], np.int64)
-        raise MIVFLError(
-            f"It was asked for rows that {self._table.name} lacks, or that have opted out. If "
-            "that changed during the run, start it again."
-        )
-
-    def _opted_out(self, id_column: str) -> set[str]:
-        listed, reading = self._policy.opted_out, self._table.reading
-        if not isinstance(listed, Path):
-            return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
-        if listed.is_file() and not listed.stat().st_size:
-            return set()
-        return set(read_ids(listed, id_column, reading))
 
     @cached_property
     def _reasons(self) -> dict[str, str]:
@@ -235,10 +242,10 @@ class Dataset:
         if kind is None:
             return fit_categories(name, column.cells[rows], insist=choice is not None)
         plain = column.plain(kind)
-        numbers = as_numbers(plain.cells)
-        if not choice and kind == "numeric" and _is_serial(name, numbers):
+        parsed = self._parsed[name, kind == "date", plain.convention] = Parsed.of(plain)
+        if not choice and kind == "numeric" and _is_serial(name, parsed.numbers):
             raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
-        encoder = fit_numbers(name, numbers[rows])
+        encoder = fit_numbers(name, parsed.numbers[rows])
         encoder.dates, encoder.convention, encoder.unit = (
             kind == "date",
             plain.convention,
@@ -247,31 +254,32 @@ class Dataset:
         return encoder
 
     def _column(self, name: str) -> Column:
-        if name not in self._columns:
-            self._columns[name] = Column(self._table, name, "The model was trained with it.")
-        return self._columns[name]
+        return Column(self._table, name, "The model was trained with it.")
 
-    def _cells(self, encoder: Encoder, rows: NDArray[np.int64]) -> Cells:
-        column = self._column(encoder.name)
-        cells = column.cells
+    def _values(self, encoder: Encoder, rows: NDArray[np.int64]) -> NDArray[np.float64]:
         if isinstance(encoder, Numeric):
-            plain = column.plain("date" if encoder.dates else "numeric", encoder.convention)
-            if _changes_unit(encoder, plain):
-                raise MIVFLError(
-                    f"Column {encoder.name!r} of {self._table.name} has another currency or unit "
-                    "than it had in training. Write it as it was then."
-                )
-            cells = plain.cells
-        return cells[rows]
+            return self._numbers(encoder).numbers[rows]
+        return encoder.values(self._column(encoder.name).cells[rows])
+
+    def _numbers(self, encoder: Numeric) -> Parsed:
+        if (key := (encoder.name, encoder.dates, encoder.convention)) not in self._parsed:
+            kind: Kind = "date" if encoder.dates else "numeric"
+            self._parsed[key] = Parsed.of(self._column(encoder.name).plain(kind, key[2]))
+        if _changes_unit(encoder, self._parsed[key]):
+            raise MIVFLError(
+                f"Column {encoder.name!r} of {self._table.name} has another currency or unit "
+                "than it had in training. Write it as it was then."
+            )
+        return self._parsed[key]
 
 
-def _changes_unit(encoder: Numeric, plain: Plain) -> bool:
+def _changes_unit(encoder: Numeric, parsed: Parsed) -> bool:
     """A sign may come or go, but 12% must not meet 12."""
-    if encoder.unit == plain.unit or (encoder.unit and plain.unit):
-        return encoder.unit != plain.unit
+    if encoder.unit == parsed.unit or (encoder.unit and parsed.unit):
+        return encoder.unit != parsed.unit
     if encoder.unit == "%":
-        return bool((as_numbers(plain.cells) > max(1, encoder.high)).any())
-    return plain.unit == "%" and abs(encoder.mean) > 1
+        return bool((parsed.numbers > max(1, encoder.high)).any())
+    return parsed.unit == "%" and abs(encoder.mean) > 1
 
 
 def _is_serial(name: str, numbers: NDArray[np.float64]) -> bool:

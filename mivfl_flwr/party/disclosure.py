@@ -36,6 +36,11 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         "and the paper method's slopes, which say as much"
         if policy.effects
         else "none",
+        "words": "of a text, those that it nominates as reasons"
+        if policy.words
+        else f"none, but {'keyed' if keyed else 'REVERSIBLE'} tags of a text's nominated words"
+        if policy.tags(keyed=keyed)
+        else "none",
         "log": str(policy.log or "none is kept"),
     }
 

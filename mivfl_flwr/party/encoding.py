@@ -12,7 +12,7 @@ from pydantic import Field
 
 from mivfl_flwr.records import Array, Record
 from mivfl_flwr.tables import limits
-from mivfl_flwr.tables.cells import Cells, as_categories, as_numbers
+from mivfl_flwr.tables.cells import Cells, as_categories
 
 ROWS_PER_BIN = 2000
 MOST_BINS = 10
@@ -76,12 +76,9 @@ class Numeric(Record):
     def describe(self) -> str:
         return ("dates" if self.dates else "numbers") + _CONVENTIONS.get(self.convention or "", "")
 
-    def values(self, cells: Cells) -> NDArray[np.float64]:
-        """Return the column as numbers, with NaN where it is missing."""
-        return as_numbers(cells)
-
     def encode(self, values: NDArray[np.float64]) -> Inputs:
-        return np.nan_to_num(self._expand(values) - self.centre)
+        inputs = self._expand(values) - self.centre
+        return np.nan_to_num(inputs, copy=False) if np.isnan(values).any() else inputs
 
     def _expand(self, numbers: NDArray[np.float64]) -> Inputs:
         value = (numbers.clip(self.low, self.high)[:, None] - self.mean) / self.deviation

@@ -25,7 +25,7 @@ def remarks(
     sample = generator(model.seed, "leaks").permutation(len(rows))[:MOST_ROWS]
     inputs, targets, groups = inputs[rows[sample]], targets[sample].astype(float), model.groups()
     notes, variance = [], targets.var(0).sum()
-    for feature, encoder in enumerate(model.encoders):
+    for feature, encoder in enumerate(model.columns):
         own = inputs[:, groups == feature]
         # A number's first input is its value, and its last may flag it as missing.
         order = np.lexsort(

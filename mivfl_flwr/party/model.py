@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.party.cuts import Patches, Vocabulary
 from mivfl_flwr.party.encoding import Encoder
 from mivfl_flwr.records import Array, Weights
 from mivfl_flwr.seeds import derive
@@ -28,16 +29,29 @@ class PartyModel(Stored):
     logits: int
     embedding: int
     own_network: bool = False  # whether its predictors are built on the user's module
-    encoders: list[Encoder]
+    encoders: list[Encoder] | Patches | Vocabulary
     background: Array  # (B, P)
     background_weights: Array  # (B, d)
     muted: list[int] = []
     tested: int | None = None  # a digest of the test rows' IDs, whose scoring is part of training
     networks: dict[str, Weights] = {}
 
+    @property
+    def columns(self) -> list[Encoder]:
+        """The encoders of a table's columns. Images and texts have none."""
+        return self.encoders if isinstance(self.encoders, list) else []
+
+    @property
+    def kind(self) -> str:
+        """What it reads, in words."""
+        if isinstance(self.encoders, list):
+            return "a table"
+        return "images" if isinstance(self.encoders, Patches) else "texts"
+
     def groups(self) -> NDArray[np.int64]:
         """Return the feature of each input: (P,)."""
-        widths = [len(encoder.centre) for encoder in self.encoders]
+        cut = self.encoders
+        widths = [len(e.centre) for e in cut] if isinstance(cut, list) else cut.widths()
         return np.repeat(np.arange(len(widths)), widths)
 
 

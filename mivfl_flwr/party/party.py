@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mivfl_flwr import messages as m
 from mivfl_flwr import psi
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.party import words
+from mivfl_flwr.party.cuts import Vocabulary
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import EncodedRows, PartyModel, PreparedRows, Shelf, Snapshot
 from mivfl_flwr.party.policy import Policy, refuse
@@ -23,7 +25,7 @@ from mivfl_flwr.tables.ids import commonest_shape
 
 if TYPE_CHECKING:
     from mivfl_flwr.maths.networks import Body
-    from mivfl_flwr.party.dataset import Dataset
+    from mivfl_flwr.party.holding import Holding
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Party:
     key: SharedKey | None
     # What a process that outlives a message need not read again.
     _shelves: dict[str, Shelf] = field(default_factory=dict, init=False)
-    _tables: dict[tuple[object, ...], "Dataset"] = field(default_factory=dict, init=False)
+    _tables: dict[tuple[object, ...], "Holding[Any]"] = field(default_factory=dict, init=False)
 
     def obey(self, instruction: m.Instruction) -> m.Reply:
         """Carry out one step."""
@@ -53,7 +55,7 @@ class Party:
             isinstance(request, m.Hello | m.RollCall) and self.name not in request.parties
         ):
             return m.Declined()
-        self.policy.admit(request, by_position=self.id_column is None)
+        self.policy.admit(request, by_position=self.id_column is None, keyed=bool(self.key))
         match request:
             case m.RollCall():
                 return m.Present()
@@ -81,8 +83,8 @@ class Party:
         reading = self.reading.model_dump_json(exclude_defaults=True)
         return derive(self.id_column or "", reading)
 
-    def _data(self, instruction: m.Instruction) -> "Dataset":
-        from mivfl_flwr.party.dataset import Dataset
+    def _data(self, instruction: m.Instruction) -> "Holding[Any]":
+        from mivfl_flwr.party.opening import open_data
 
         if (name := instruction.dataset) not in self.sources:
             declared = ", ".join(repr(other) for other in self.sources if other) or "none"
@@ -91,7 +93,7 @@ class Party:
                 f"Its --node-config needs data-{name}='FILE'."
             )
         if (key := (name, self.modified(name), self.policy.digest())) not in self._tables:
-            data = Dataset(self.sources[name], self.id_column, self.reading, self.policy)
+            data = open_data(self.sources[name], self.id_column, self.reading, self.policy)
             self._tables = {key: data}
         return self._tables[key]
 
@@ -134,7 +136,7 @@ class Party:
             random = self.key.generator(seed) if self.key else generator(seed, "sketch")
             sketcher = Sketcher(len(ids), random)
         reply = m.Prepared(
-            features=[data.describe(encoder, ids, sketcher) for encoder in encoders],
+            features=data.features(encoders, ids, sketcher),
             excluded=[name for name in request.exclude if data.named(name)],
             notes=notes + data.remarks(encoders, data.ids()),
         )
@@ -153,6 +155,10 @@ class Party:
             background=background,
             background_weights=weights,
         )
+        if self.network is not None:
+            from mivfl_flwr.party.workbench import Workbench
+
+            Workbench(model, self.network).try_out()
         inputs, policy = data.encode(encoders, request.ids), self.policy.digest()
         shelf.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
         shelf.after(instruction.step, Snapshot(best=model))
@@ -173,7 +179,8 @@ class Party:
             self.policy.admit_rows(len(set(request.ids)))
         key = derive(named, date or "", self.options(), self.policy.digest())
         if first or (rows := shelf.recall(key)) is None:
-            data = self._data(instruction)
+            if (data := self._data(instruction)).kind != model.kind:
+                raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
             rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
             if (cap := self.policy.max_scored) is not None and not shelf.count(request.ids, cap):
                 refuse(f"more than {cap:,} rows to be scored by one model", "max-scored")
@@ -182,7 +189,11 @@ class Party:
         if first and date:
             shelf.remember(key, rows)
         try:
-            return steps.explain(request, model, rows, notes, self.network)
+            reply = steps.explain(request, model, rows, notes, self.network)
         finally:
             if isinstance(request, m.Justify) or getattr(request, "signed", False):
                 shelf.forget(key)
+        match request, reply, model.encoders:
+            case m.Nominate() as asked, m.Scores() as scores, Vocabulary() as vocabulary:
+                words.disclose(asked, scores, vocabulary, rows.inputs, self.key, model.model)
+        return reply

@@ -30,6 +30,8 @@ class Policy(Choices):
     embeddings: bool = True
     effects: bool = True
     sketches: bool = True
+    words: bool = False
+    plain_tags: bool = False
     min_intersection: int = Field(0, ge=0)
     min_scored: int | None = Field(None, ge=0)  # None takes `min_intersection`
     max_scored: int | None = Field(None, ge=0)
@@ -57,7 +59,12 @@ class Policy(Choices):
         return derive(self.model_dump_json(exclude={"log"}, exclude_defaults=True), listed or "")
 
     def terms(self, sketch_key: str | None) -> m.Terms:
-        return m.Terms(**self.model_dump(include=set(m.Terms.model_fields)), sketch_key=sketch_key)
+        own = self.model_dump(include=set(m.Terms.model_fields))
+        return m.Terms(**own, tags=self.tags(keyed=sketch_key is not None), sketch_key=sketch_key)
+
+    def tags(self, *, keyed: bool) -> bool:
+        """Whether words' tags may leave. Without a key, a dictionary turns them back."""
+        return self.sketches and (keyed or self.plain_tags or self.words)
 
     def allows(self, column: str) -> bool:
         return self.columns is None or fold(column) in map(fold, self.columns)
@@ -74,7 +81,7 @@ class Policy(Choices):
             return text
         return re.sub(quoted, lambda found: aliases[found[0].casefold()], text, flags=re.IGNORECASE)
 
-    def admit(self, request: m.Request, by_position: bool) -> None:
+    def admit(self, request: m.Request, *, by_position: bool, keyed: bool) -> None:
         """Refuse a request that asks for more than is allowed."""
         match request:
             case m.Hello(action=action) if action not in self.actions:
@@ -85,6 +92,10 @@ class Policy(Choices):
                 self._admit_training(request)
             case m.Justify(effects=True) | m.Nominate(signed=True) if not self.effects:
                 refuse("effects to leave", "effects")
+            case m.Nominate(words=True) if not self.words:
+                refuse("words to leave", "words")
+            case m.Nominate(tags=True) if not self.tags(keyed=keyed):
+                refuse("the tags of words to leave", "plain-tags" if self.sketches else "sketches")
         judged = getattr(request, "probe", None) or m.JUDGE in getattr(request, "drills", ())
         if judged and not self.effects:
             refuse("the judge's outputs to leave, which give effects away", "effects")
@@ -93,7 +104,7 @@ class Policy(Choices):
         """Refuse a model that was trained under a looser policy."""
         if model.embedding and not self.embeddings:
             refuse("embeddings to leave, and this model needs them. Train again", "embeddings")
-        if not all(self.allows(encoder.name) for encoder in model.encoders):
+        if not all(self.allows(encoder.name) for encoder in model.columns):
             refuse("a column that this model reads. Train again", "columns")
 
     def admit_rows(self, rows: int) -> None:
@@ -123,7 +134,7 @@ class Policy(Choices):
                 refuse("adversarial suppression, which sends embeddings", "embeddings")
 
 
-SIMULATED = Policy(plain_ids=True)
+SIMULATED = Policy(plain_ids=True, plain_tags=True)
 """For a simulated party with no policy of its own: one machine holds everything anyway."""
 
 

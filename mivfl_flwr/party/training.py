@@ -80,7 +80,7 @@ def fit_explainer(
     """Fit the explainer on the training rows, and score all prepared rows."""
     rows, training = bench.rows(prepared.inputs), torch.tensor(prepared.training)
     sensitivity = bench.tensor(request.sensitivity)
-    if bench.model.method == "fast":
+    if bench.model.method == "fast" and not bench.reads_words:
         predictor = bench.kept(m.ALL)
         if hasattr(predictor, "contrast"):
             # Redrawing one half of a difference would overstate it. The server adds its gain.

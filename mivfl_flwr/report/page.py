@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.report import reasons, wording
 from mivfl_flwr.report.charts import Chart
+from mivfl_flwr.report.exhibits import Exhibits
 from mivfl_flwr.results import Results
 from mivfl_flwr.storage import write_atomically
 from mivfl_flwr.tables.writing import read_csv
@@ -38,7 +39,7 @@ _TEMPLATES.filters |= {
 }
 
 
-def write_report(results: Results, folder: Path) -> None:
+def write_report(results: Results, folder: Path, exhibits: Exhibits | None = None) -> None:
     """Write the page, with ISI's readings if `mivfl compare` left them in the folder."""
     figures, explanations = results.metrics, results.explanations
     ranking, stand_ins = reasons.ranking(explanations), reasons.stand_ins(results.overlaps)
@@ -54,6 +55,9 @@ def write_report(results: Results, folder: Path) -> None:
         unnamed=_unnamed(results.columns, ranking, stand_ins),
         stand_ins=stand_ins,
         heat=heat,
+        exhibits=exhibits,
+        said=_said(results, [*(exhibits or ())]),
+        grids=reasons.grids(ranking, results.columns),
         charts=_charts(figures),
         lookup=lookup,
         listed=len(results.predictions),
@@ -66,10 +70,10 @@ def _lookup(results: Results) -> dict[str, Any]:
     """Return the rows that the page can look up, with each column's name stored once."""
     figures, predictions = results.metrics, results.predictions
     ids = reasons.spaced(predictions["id"], min(MOST_ROWS, MOST_REASONS // figures["k"]))
-    rows: dict[str, list[Any]] = {}
-    for row in predictions.loc[ids.index].to_dict("records"):
-        said = None if pd.isna(row["prediction"]) else wording.prediction(figures, row)
-        rows[row["id"]] = [row["id"], said, row["status"], []]
+    said, statuses = _said(results, [*ids]), predictions["status"][ids.index]
+    rows: dict[str, list[Any]] = {
+        id_: [id_, said.get(id_), status, []] for id_, status in zip(ids, statuses, strict=True)
+    }
     own = results.explanations[results.explanations["id"].isin(ids)]
     columns: dict[tuple[str, str], int] = {}
     lines = (own[name].tolist() for name in ("id", "party", "feature", "importance", "effect"))
@@ -78,6 +82,13 @@ def _lookup(results: Results) -> dict[str, Any]:
         signed = None if math.isnan(effect) else float(f"{effect:.3g}")
         rows[id_][3].append([column, round(importance, 3), signed])
     return {"rows": [*rows.values()], "columns": [*columns]}
+
+
+def _said(results: Results, ids: list[str]) -> dict[str, str]:
+    """Put the predictions of those IDs that were scored into words."""
+    table = results.predictions
+    rows = table[table["id"].isin(ids) & table["prediction"].notna()].to_dict("records")
+    return {row["id"]: wording.prediction(results.metrics, row) for row in rows}
 
 
 def _unnamed(

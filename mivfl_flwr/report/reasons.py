@@ -57,3 +57,16 @@ def stand_ins(overlaps: pd.DataFrame | None) -> dict[tuple[str, str], str]:
             text = "seems to be held by another party too"
         words |= dict.fromkeys(zip(*(group[~group["kept"]][k] for k in KEY), strict=True), text)
     return words
+
+
+def grids(ranked: pd.DataFrame, columns: pd.DataFrame | None) -> dict[str, pd.DataFrame]:
+    """Lay each image party's shares of importance out as its patches lie."""
+    if columns is None:
+        return {}
+    patches = columns[columns["type"] == "patch"].merge(ranked, "left", KEY).fillna({"share": 0})
+    places = patches["feature"].str.extract(r"r(?P<down>\d+) c(?P<across>\d+)").astype(int)
+    return {
+        str(party): own.pivot_table("share", "down", "across")
+        for party, own in patches.join(places).groupby("party", sort=False)
+        if own["share"].any()
+    }

@@ -93,6 +93,7 @@ def leaving(terms: Figures) -> str:
     """List what a party's policy lets the server see."""
     sketches = "keyed sketches" if terms["sketch_key"] else "sketches without a key"
     named = {"embeddings": "embeddings", "effects": "effects", "sketches": sketches}
+    named["words"] = "words"
     return ", ".join(["logits", "scores", *(name for key, name in named.items() if terms[key])])
 
 

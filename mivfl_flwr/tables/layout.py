@@ -1,11 +1,12 @@
 """Find a table among the rows of a file: its title rows, its header and its data."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, islice
 
 import pandas as pd
+import pyarrow as pa
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.reading import Reading, option
@@ -15,6 +16,8 @@ from mivfl_flwr.tables.ids import shape
 from mivfl_flwr.tables.spellings import number_meanings
 
 Row = list[str]
+Line = tuple[int, Row]
+BLOCK = 100_000  # cells that are Python's strings at one time
 SAMPLE = 100  # rows from which a file's layout is judged
 TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
@@ -23,7 +26,7 @@ TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 class Sheet:
     """The rows of a file that are not blank, each with its line number."""
 
-    rows: Iterator[tuple[int, Row]]
+    rows: Iterator[Line]
     format: list[str]  # in words, for the run's report
     separator: str | None = None  # None if cells are not separated by a character
     typed: set[int] = field(default_factory=set)  # columns that hold real numbers, once read
@@ -48,25 +51,54 @@ def arrange(name: str, sheet: Sheet, reading: Reading, key: str | None) -> pd.Da
         names = _names(top[first:start], key)
         sheet.format += [f"{first} title row(s) skipped"] if first else []
         sheet.format += ["two header rows"] if start - first == 2 else []
-    data = list(chain(sample[start:], rows))
-    del data[max(0, len(data) - reading.skip_footer) :]
+    body = _without_last(chain(sample[start:], rows), reading.skip_footer)
     headers = top[:start][-2:]  # files that were joined end to end repeat theirs
-    data = [(line, row) for line, row in data if row not in headers]
-    if data and _is_total(data[-1][1], top[start:-1]):
-        del data[-1]
+    data = _without_total((pair for pair in body if pair[1] not in headers), sheet, top[start:-1])
+    lines: list[int] = []
+    columns: list[list[pa.Array]] = [[] for _ in names]
+    while block := list(islice(data, BLOCK // len(names))):
+        lines += [line for line, _ in block]
+        even = (_evened(name, sheet, names, *pair) for pair in block)
+        for column, cells in zip(columns, zip(*even, strict=True), strict=True):
+            column.append(pa.array(cells, pa.string()))
+    return compact(columns, pd.Index(lines)).set_axis(names, axis=1)
+
+
+def compact(columns: Sequence[list[pa.Array]], index: pd.Index) -> pd.DataFrame:
+    """Keep text in Arrow's arrays, at a fifth of the memory of Python's strings."""
+    chunked = (pa.chunked_array(column, pa.string()) for column in columns)
+    return pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, chunked))), index)
+
+
+def _without_last(rows: Iterator[Line], count: int) -> Iterator[Line]:
+    waiting = deque(islice(rows, count))
+    for row in rows:
+        waiting.append(row)
+        yield waiting.popleft()
+
+
+def _without_total(rows: Iterator[Line], sheet: Sheet, above: Sequence[Row]) -> Iterator[Line]:
+    if (last := next(rows, None)) is None:
+        return
+    for row in rows:
+        yield last
+        last = row
+    if _is_total(last[1], above):
         sheet.format.append("a row of totals skipped")
-    width = len(names)
-    for line, row in data:
-        if len(row) != width:
-            short = sheet.separator is not None and any(names[len(row) :])
-            if short or "".join(row[width:]).strip():
-                raise MIVFLError(
-                    f"{name} has {len(row)} cells on line {line} but {width} in its header. "
-                    f"Correct that line, or check {option('separator')}, --skip-rows and "
-                    "--skip-footer."
-                )
-            row[:] = row[:width] + [""] * (width - len(row))
-    return pd.DataFrame([row for _, row in data], [line for line, _ in data], names, dtype=object)
+    else:
+        yield last
+
+
+def _evened(name: str, sheet: Sheet, names: list[str], line: int, row: Row) -> Row:
+    """Add or drop empty cells at the end of a row, where that can lose nothing."""
+    if len(row) == (width := len(names)):
+        return row
+    if (sheet.separator is not None and any(names[len(row) :])) or "".join(row[width:]).strip():
+        raise MIVFLError(
+            f"{name} has {len(row)} cells on line {line} but {width} in its header. "
+            f"Correct that line, or check {option('separator')}, --skip-rows and --skip-footer."
+        )
+    return row[:width] + [""] * (width - len(row))
 
 
 def _is_total(row: Row, above: Sequence[Row]) -> bool:

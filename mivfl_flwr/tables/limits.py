@@ -8,6 +8,7 @@ LIMITS = {
     "cells": 200_000_000,
     "bytes once decompressed": 2**31,
     "bytes in a line": 2**24,
+    "patches": 1024,
     "categories": 100_000,
     "encoded values": 2_000_000_000,
 }

@@ -99,8 +99,9 @@ class Column:
             expected = self._given(kind) or usual
             if bare.convention in (None, expected) and self._given(kind):
                 return bare
-            settled = not all(map(_EITHER.fullmatch, bare.cells))
-            if bare.convention is None or (settled and expected in (None, bare.convention)):
+            if bare.convention is None or (
+                expected in (None, bare.convention) and not all(map(_EITHER.fullmatch, bare.cells))
+            ):
                 return bare
         meanings = self._meanings_as(kind)
         unit = self._unit(meanings) if kind == "numeric" else ""

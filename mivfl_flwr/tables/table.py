@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.reading import Reading, option
@@ -53,7 +54,7 @@ class Table:
                 f"its own name, or set {option('header-rows')}."
             )
         # A nameless column is an exported row index, or the work of a trailing separator.
-        if nameless := [i for i, c in enumerate(names) if not c and frame.iloc[:, i].any()]:
+        if nameless := [i for i, c in enumerate(names) if not c and any(frame.iloc[:, i])]:
             sheet.format.append(f"{len(nameless)} column(s) without a name left out")
         typed = frozenset(names[i] for i in sheet.typed if i < len(names))
         frame = frame.set_axis(names, axis=1).drop(columns="", errors="ignore")
@@ -176,13 +177,16 @@ def _as_frame(source: Any) -> pd.DataFrame:
 
 def _as_text(name: str, frame: pd.DataFrame, kind: str) -> tuple[pd.DataFrame, layout.Sheet]:
     limits.check_shape(name, *frame.shape)
-    texts, typed = {}, set()
+    texts, typed = [], set()
     for position, (_, column) in enumerate(frame.items()):
-        values = column.astype(object).where(column.notna(), "")
-        texts[position] = np.array([str(value) for value in values], object)
+        values = column.astype(object).where(column.notna(), "").tolist()
+        try:
+            texts.append([pa.array(list(map(str, values)), pa.string())])
+        except UnicodeError:
+            raise MIVFLError(f"Column {position + 1} of {name} is not valid Unicode.") from None
         if pd.api.types.infer_dtype(column) in ("floating", "decimal", "mixed-integer-float"):
             typed.add(position)
-    text = pd.DataFrame(texts, pd.RangeIndex(2, len(frame) + 2), dtype=object)
+    text = layout.compact(texts, pd.RangeIndex(2, len(frame) + 2))
     return text.set_axis(frame.columns, axis=1), layout.Sheet(iter(()), [kind], typed=typed)
 
 

@@ -6,21 +6,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from mivfl_flwr.config import RunConfig
+from mivfl_flwr.errors import PartyError
 from mivfl_flwr.messages import ALL, SELECTED
+from mivfl_flwr.party.dataset import Dataset
+from mivfl_flwr.party.opening import kind_of
 from mivfl_flwr.report.page import write_report
 from mivfl_flwr.results import Results
-from mivfl_flwr.tables.table import Table
-from mivfl_flwr.tables.writing import write_csv
+from mivfl_flwr.tables.writing import read_csv, write_csv
 from simulations.comparison import references
 from simulations.comparison.pool import Pool
 from simulations.engines.resources import Resources
 from strategies.job import Progress
 
 WARNING = "The references pool the parties' columns and labels, so this is for simulations only."
+
+
+def require_tables(config: RunConfig) -> None:
+    for party, file in zip(config.parties, config.data, strict=True):
+        if (found := kind_of(file, config.for_file(party)[1])) is not Dataset:
+            raise PartyError(party, f"It holds {found.kind}, and the references read only tables.")
 
 
 def compare(
@@ -74,7 +81,7 @@ def agreement(left: pd.Series, right: pd.Series, k: int) -> dict[str, float | No
 
 def _rankings(run: Path, isi: pd.Series) -> pd.DataFrame:
     """Put each column's share of MI-VFL's explanations beside its share of ISI's model."""
-    reasons = Table.read_output(run / "explanations.csv").frame.astype({"importance": np.float64})
+    reasons = read_csv(run / "explanations.csv", {"importance": float})
     totals = reasons.groupby(["party", "feature"])["importance"].sum()
     shares = (totals / (totals.sum() or 1)).reindex(isi.index, fill_value=0)
     return pd.DataFrame({"mivfl": shares, "isi": isi}).sort_values("mivfl", ascending=False)

@@ -40,7 +40,7 @@ class Pool:
             data = Dataset(file, *config.for_file(party))
             held = pd.Index(ids).isin(data.ids())
             saved = Shelf(folders.party_folder(run, party), model.id, party).model()
-            for position, encoder in zip(model.positions(party), saved.encoders, strict=True):
+            for position, encoder in zip(model.positions(party), saved.columns, strict=True):
                 if not model.columns[position].muted:
                     encoders[position], values[position] = encoder, np.full(len(ids), np.nan)
                     values[position][held] = data.values(encoder, list(compress(ids, held)))

@@ -25,7 +25,7 @@ class PublicFile:
     address: str
     checksum: str
     parse: Callable[[Path], pd.DataFrame]
-    needs_login: bool = False
+    by_hand: str | None = None  # why it cannot be fetched
 
     def load(self, folder: Path) -> pd.DataFrame:
         """Read the file from anywhere under `folder`, fetching it first if need be."""
@@ -44,10 +44,8 @@ class PublicFile:
 
     def _fetch(self, path: Path) -> pd.DataFrame:
         remedy = f"Download {self.name} from {self.address} and put it in {path.parent.absolute()}"
-        if self.needs_login:
-            raise MIVFLError(
-                f"{self.name} was not found, and its publisher needs a login. {remedy}"
-            )
+        if self.by_hand:
+            raise MIVFLError(f"{self.name} was not found, and {self.by_hand}. {remedy}")
         draft = path.with_name(f".{path.name}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

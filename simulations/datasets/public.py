@@ -26,13 +26,22 @@ DRUG_PERSISTENCY = PublicFile(
     "https://www.kaggle.com/harbhajansingh21",
     "f2b0e3610ce7458e591108352fc023b9",
     pd.read_csv,
-    needs_login=True,
+    by_hand="its publisher needs a login",
 )
 W8A = PublicFile(
     "w8a",
     "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/w8a",
     "eabcd55bf55a96c786d19f50484246ac",
     _read_libsvm,
+)
+IMDB = PublicFile(
+    "imdb.csv",
+    "https://ai.stanford.edu/~amaas/data/sentiment/",
+    "e20071a405a2850e0a5cd2640311df20",
+    lambda path: pd.read_csv(path, usecols=["text", "label", "split"]).sort_values(
+        ["split", "label", "text"], ignore_index=True
+    )[["text", "label", "split"]],
+    by_hand="must be one table of the reviews, with `text`, `label` (0 or 1) and `split`",
 )
 _FATE = "https://raw.githubusercontent.com/FederatedAI/FATE/master/examples/data/"
 _FATE_CHECKSUMS = {

@@ -4,7 +4,8 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ class Lab:
     data: Path
     out: Path
     quick: bool = False
-    resources: Resources = field(default_factory=Resources)
+    resources: Resources | None = None  # None runs the trials here, one after another
 
     def result(self, trial: Trial) -> Figures:
         """Return the figures of a finished trial."""
@@ -64,13 +65,14 @@ class Lab:
         report(Progress("Trials", done, len(wanted)))
         if not waiting:
             return
-        with self.resources.cluster():
+        with self.resources.cluster() if self.resources else nullcontext():
             for guided in (False, True):
                 wave = [trial for trial in waiting if bool(trial.guide) == guided]
                 tasks = [
                     partial(t.run, self, self.result(t.guide) if t.guide else {}) for t in wave
                 ]
-                for position, figures in self.resources.run(tasks):
+                here = enumerate(task() for task in tasks)
+                for position, figures in self.resources.run(tasks) if self.resources else here:
                     record = {"trial": asdict(wave[position]), "figures": figures}
                     write_atomically(self._file(wave[position]), json.dumps(record).encode())
                     done += 1

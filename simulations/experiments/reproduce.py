@@ -8,23 +8,36 @@ from pathlib import Path
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.storage import write_atomically
 from simulations import terminal
+from simulations.experiments.assurance import catalogue as assurance
 from simulations.experiments.isi_paper import catalogue as isi_paper
 from simulations.experiments.lab import Lab, Seeds
 from simulations.experiments.mivfl_paper import catalogue as mivfl_paper
+from simulations.experiments.mivfl_paper import media
 from simulations.experiments.sheets import Picture, Sheet
 
 EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[Sheet | Picture]]] = {
     **mivfl_paper.EXPERIMENTS,
     **isi_paper.EXPERIMENTS,
+    **assurance.EXPERIMENTS,
 }
 
 
 def reproduce(name: str, lab: Lab, trials: int | None = None) -> None:
     """Write an experiment's files to the lab's folder, running only unfinished trials."""
+    if name in media.CASES:
+        media.reproduce(name, lab)
+        return
     if name not in EXPERIMENTS:
-        raise MIVFLError(f"There is no experiment {name!r}. Choose from {', '.join(EXPERIMENTS)}.")
-    lab.resources.check()
+        names = ", ".join([*EXPERIMENTS, *media.CASES])
+        raise MIVFLError(f"There is no experiment {name!r}. Choose from {names}.")
+    if lab.resources:
+        lab.resources.check()
     exhibits = EXPERIMENTS[name](lambda usual: range(trials or (1 if lab.quick else usual)))
+    conduct(name, exhibits, lab)
+
+
+def conduct(name: str, exhibits: Sequence[Sheet | Picture], lab: Lab) -> None:
+    """Run the trials behind some sheets and pictures, and publish those under a name."""
     with terminal.progress_bars() as report:
         lab.complete([trial for exhibit in exhibits for trial in exhibit.trials()], report)
 

@@ -1,7 +1,7 @@
 """What an experiment shows: tables whose cells are means over trials, and pictures."""
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,10 @@ class Mean:
 Cell = Mean | float | None  # a bare number is a published figure
 
 
+def means(trials: Sequence[Trial], figures: Iterable[str]) -> list[Cell]:
+    return [Mean(trials, figure) for figure in figures]
+
+
 @dataclass(frozen=True)
 class Sheet:
     """Named rows of cells."""
@@ -28,7 +32,7 @@ class Sheet:
     title: str
     columns: Sequence[str]
     rows: Mapping[str, Sequence[Cell]]
-    digits: int
+    digits: int | Sequence[int]  # for all columns, or for each
 
     def trials(self) -> Iterator[Trial]:
         for cells in self.rows.values():
@@ -45,13 +49,15 @@ class Sheet:
     def as_text(self, lab: Lab) -> list[list[str]]:
         """Return the rows as they are printed, each led by its name."""
         rows = self.as_json(lab)["rows"]
-        return [[name, *map(self._text, cells.values())] for name, cells in rows.items()]
+        digits = [self.digits] * len(self.columns) if isinstance(self.digits, int) else self.digits
+        return [[name, *map(self._text, cells.values(), digits)] for name, cells in rows.items()]
 
-    def _text(self, summary: dict[str, Any] | None) -> str:
+    @staticmethod
+    def _text(summary: dict[str, Any] | None, digits: int) -> str:
         if summary is None:
             return ""
-        spread = "" if summary.get("sd") is None else f" ± {summary['sd']:.{self.digits}f}"
-        return f"{summary['mean']:.{self.digits}f}{spread}"
+        spread = "" if summary.get("sd") is None else f" ± {summary['sd']:.{digits}f}"
+        return f"{summary['mean']:,.{digits}f}{spread}"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from mivfl_flwr.maths.selection import top_k
 
 from ..cohort import ByParty
 from ..state import State
-from . import judging
+from . import judging, words
 from .stage import Stage, expect, expect_outputs, expect_scores
 
 
@@ -67,26 +67,37 @@ class Select(Stage[m.Scores]):
                 k=self.k or state.model.k,
                 grouped=_grouped(state, party),
                 signed=self.signed,
+                words=words.asked(state, party)[0],
+                tags=words.asked(state, party)[1],
             )
             for party in state.present
         }
 
     def check(self, state: State, party: str, reply: m.Scores) -> None:
         expect_scores(state, party, reply, state.findings.count(party), signed=self.signed)
+        words.check(state, party, reply)
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         share = {party: np.float64(state.model.shares.get(party, 1)) for party in replies}
         scores = _pooled(state, {p: reply.scores * share[p] for p, reply in replies.items()})
         total = _summed(state, {p: reply.totals * share[p] for p, reply in replies.items()})
         lifts, available = state.model.lifts(), state.model.available(state.findings.held)
-        self._choose(state, scores + lifts, total + lifts.sum(), available)
+        self._choose(state, replies, scores + lifts, total + lifts.sum(), available)
         return True
 
-    def _choose(self, state: State, scores: Tensor, total: Tensor, eligible: Tensor) -> None:
-        findings = state.findings
+    def _choose(
+        self,
+        state: State,
+        replies: Mapping[str, m.Scores],
+        scores: Tensor,
+        total: Tensor,
+        eligible: Tensor,
+    ) -> None:
+        findings, eligible = state.findings, eligible & words.eligible(state, replies)
         slots = top_k(scores.masked_fill(~eligible, -torch.inf), self.k or state.model.k)
         findings.slots, findings.given = slots.numpy(), eligible.gather(1, slots).numpy()
         findings.importances = (scores.gather(1, slots) / total.clamp_min(1e-300)[:, None]).numpy()
+        findings.words = words.names(state, replies)
 
 
 class SelectToward(Select):
@@ -100,7 +111,7 @@ class SelectToward(Select):
         # Columns that share a slot may cancel, so the total counts their slot instead.
         unsent = {p: r.totals - r.scores.sum(1, np.float64) for p, r in replies.items()}
         total = pushes.clamp_min(0).sum(1) + _summed(state, unsent).clamp_min(0)
-        self._choose(state, pushes, total, pushes > 0)
+        self._choose(state, replies, pushes, total, pushes > 0)
         turned = target.logits == 1 and target.side(findings.toward) == 0
         findings.effects = np.take_along_axis(pushes.numpy(), findings.slots, 1) * (-1) ** turned
         return True

@@ -90,6 +90,11 @@ class FindOverlaps(Stage[m.Prepared]):
         ]
         if model.settings.suppression == "sketches" and not _sketched(state).any():
             state.notes.append("Too few rows are held by every party to look for shared columns.")
+        if model.writers() and model.settings.suppression == "adversarial":
+            raise MIVFLError("Adversarial suppression cannot read texts. Use sketches.")
+        for party in model.writers() if len(model.writers()) > 1 else ():
+            if not state.alignment.terms[party].tags:
+                state.note(party, ["It tags no words, so one that others hold may count twice."])
         state.learning.contrasts = contrasts.among(features, model)
         model.k = model.checked_k(model.settings.k)
         for party in replies:

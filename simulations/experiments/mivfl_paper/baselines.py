@@ -3,7 +3,8 @@
 import copy
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from sklearn import ensemble, metrics
 from torch import Tensor, nn
 
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.maths.selection import top_k_mask
 from mivfl_flwr.maths.tensors import batches, repeatable
 from simulations.datasets.vertical import VerticalData
@@ -28,9 +30,17 @@ def missing_libraries() -> list[str]:
     return [name for name in LIBRARIES if find_spec(name) is None]
 
 
+def require_libraries() -> None:
+    if missing := missing_libraries():
+        raise MIVFLError(
+            f"The baselines need {', '.join(missing)}. In the project's folder, run: "
+            "pip install '.[baselines]'"
+        )
+
+
 def boosting(data: VerticalData, seed: int) -> dict[str, float]:
     """Score scikit-learn's gradient boosting, fitted to the training and validation rows."""
-    split, task = _split(data, seed)
+    split, task = split_of(data, seed)
     test = split == TEST
     text = data.features.select_dtypes(exclude="number").columns
     x, y = data.features.astype(dict.fromkeys(text, "category")), data.labels
@@ -47,29 +57,26 @@ def boosting(data: VerticalData, seed: int) -> dict[str, float]:
     return scores
 
 
-def attributions(data: VerticalData, seed: int, *, quick: bool) -> dict[str, float]:
-    """Explain a pooled network's log-odds by each library, and score its top k."""
-    split, _ = _split(data, seed)
+def attributions(data: VerticalData, seed: int, counts: Mapping[str, int]) -> dict[str, float]:
+    """Explain a pooled network's log-odds in so many rows by each library, and score its top k."""
+    split, _ = split_of(data, seed)
     x = torch.tensor(data.features.to_numpy(), dtype=torch.float32)
     test = np.flatnonzero(split == TEST)
     with repeatable(seed), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         network = _pooled_network(x, torch.tensor(data.labels).float()[:, None], split)
         figures = {"auroc": metrics.roc_auc_score(data.labels[test], network(x[test]).detach())}
-        for name, (prepare, count) in _METHODS.items():
-            explain, rows = (
-                prepare(network, x[split == TRAIN], seed),
-                test[: 10 if quick else count],
-            )
+        for name, count in counts.items():
+            explain, rows = _METHODS[name](network, x[split == TRAIN], seed), test[:count]
             start = time.perf_counter()
             scores = torch.as_tensor(explain(x[rows])).abs()
             figures[f"{name}.ms_per_row"] = 1000 * (time.perf_counter() - start) / len(rows)
-            counts = pd.DataFrame(top_k_mask(scores, data.k).numpy(), rows, data.features.columns)
-            figures |= {f"{name}.{key}": v for key, v in identification(counts, data).items()}
+            named = pd.DataFrame(top_k_mask(scores, data.k).numpy(), rows, data.features.columns)
+            figures |= {f"{name}.{key}": v for key, v in identification(named, data).items()}
     return figures
 
 
-def _split(data: VerticalData, seed: int) -> tuple[NDArray[Any], str]:
+def split_of(data: VerticalData, seed: int) -> tuple[NDArray[Any], str]:
     labels = labels_of(data, seed)
     return labels.split(labels.ids), labels.describe(labels.ids, labels.ids).task
 
@@ -104,13 +111,24 @@ def _deep_shap(network: nn.Module, training: Tensor, seed: int) -> Explain:
     return lambda rows: explainer.shap_values(rows, check_additivity=False)[:, :, 0]
 
 
+def _kernel_shap(network: nn.Module, training: Tensor, seed: int) -> Explain:
+    import shap
+
+    explainer = shap.KernelExplainer(partial(_predict, network), training[:100].numpy())
+    return lambda rows: explainer.shap_values(rows.numpy(), silent=True)
+
+
+@torch.no_grad()
+def _predict(network: nn.Module, rows: NDArray[Any]) -> Any:
+    return network(torch.tensor(rows).float()).numpy()[:, 0]
+
+
 def _lime(network: nn.Module, training: Tensor, seed: int) -> Explain:
     from lime.lime_tabular import LimeTabularExplainer
 
     explainer = LimeTabularExplainer(training.numpy(), mode="regression", random_state=seed)
 
-    def predict(rows: NDArray[Any]) -> Any:
-        return network(torch.tensor(rows).float()).detach().numpy()[:, 0]
+    predict = partial(_predict, network)
 
     def weights(row: Tensor) -> list[float]:
         found = explainer.explain_instance(row.numpy(), predict, num_features=len(row))
@@ -125,5 +143,4 @@ def _saliency(network: nn.Module, training: Tensor, seed: int) -> Explain:
     return lambda rows: Saliency(network).attribute(rows.requires_grad_(), target=0)
 
 
-# Each method, and how many test rows it explains.
-_METHODS = {"shap": (_deep_shap, 2000), "lime": (_lime, 200), "saliency": (_saliency, 10_000)}
+_METHODS = {"shap": _deep_shap, "kernel": _kernel_shap, "lime": _lime, "saliency": _saliency}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mivfl_flwr.errors import MIVFLError
 from simulations.experiments.lab import Seeds
 from simulations.experiments.mivfl_paper import baselines, published
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
@@ -29,11 +28,7 @@ def _digits(figure: str) -> int:
 
 def table2(seeds: range) -> list[Sheet]:
     """Feature identification on the synthetic sets."""
-    if missing := baselines.missing_libraries():
-        raise MIVFLError(
-            f"The baselines need {', '.join(missing)}. In the project's folder, run: "
-            "pip install '.[baselines]'"
-        )
+    baselines.require_libraries()
     methods = ["fast", "paper", "Deep SHAP", "LIME", "Saliency"]
 
     def row(data: str, figure: str) -> list[Cell]:
@@ -62,7 +57,6 @@ def table2(seeds: range) -> list[Sheet]:
             {data: row(data, "fia_with_switch") for data in ("D3-2", "D3-5")},
             1,
         ),
-        Sheet("Milliseconds to explain a row", methods, {d: row(d, "ms_per_row") for d in sets}, 3),
         Sheet(
             "AUROC of the model that is explained",
             ["fast", "paper", "pooled network"],

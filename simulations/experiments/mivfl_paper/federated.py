@@ -1,15 +1,14 @@
 """Run the product on an experiment's data, and measure what it selects."""
 
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mivfl_flwr import PartyClient, Settings
+from mivfl_flwr import PartyClient, Policy, Settings
 from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.results import Results
 from simulations.datasets.vertical import VerticalData
@@ -21,10 +20,8 @@ from strategies.pipelines import Training
 
 def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
     """Train, and return every figure that a table may show."""
-    finished: dict[str, float] = {}
-    settings["judge"] = False  # it changes no other result, and would count as explaining
-    results = train(data, lambda p: finished.update({p.stage: time.perf_counter()}), **settings)
-    *_, trained, _, _, explained = finished.values()  # the last three stages explain
+    settings["judge"] = False  # it changes no other result
+    results = train(data, **settings)
     counts, metrics = picks(results, data), results.metrics
     importance = results.explanations.groupby("feature")["importance"].sum()
     ranking = importance.reindex(data.features.columns, fill_value=0)
@@ -34,7 +31,6 @@ def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
         **{f"{part}.{n}": v for part, scores in metrics["test"].items() for n, v in scores.items()},
         "round_trips": metrics["round_trips"],
         "seconds": metrics["seconds"],
-        "ms_per_row": 1000 * (explained - trained) / len(counts),
         "ranking": list(ranking.sort_values(ascending=False, kind="stable").index),
     }
 
@@ -42,19 +38,30 @@ def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
 def train(
     data: VerticalData, report: Callable[[Progress], None] | None = None, **settings: Any
 ) -> Results:
-    """Train on the local engine. A row's ID is its position."""
-    ids = np.arange(len(data.labels))
+    """Train on the local engine."""
+    job = training(data, **settings)
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-        clients = {
-            name: PartyClient(
-                name, data.features[hand].assign(id=ids), Path(folder, name), policy=SIMULATED
-            )
-            for name, hand in ((f"party-{i}", hand) for i, hand in enumerate(data.hands, 1))
-        }
-        chosen = Settings(**{"k": data.k, **data.settings, **settings})
-        job = Training(_label_table(data), "label", clients, "id", chosen)
-        job.run(direct(clients), report)
+        job.run(direct(clients(tables(data), Path(folder))), report)
     return job.results()
+
+
+def tables(data: VerticalData) -> dict[str, pd.DataFrame]:
+    """Return each party's table. A row's ID is its position."""
+    ids = np.arange(len(data.labels))
+    return {
+        f"party-{i}": data.features[hand].assign(id=ids) for i, hand in enumerate(data.hands, 1)
+    }
+
+
+def clients(
+    held: Mapping[str, pd.DataFrame], folder: Path, policy: Policy = SIMULATED
+) -> dict[str, PartyClient]:
+    return {name: PartyClient(name, t, folder / name, policy=policy) for name, t in held.items()}
+
+
+def training(data: VerticalData, **settings: Any) -> Training:
+    chosen = Settings(**{"k": data.k, **data.settings, **settings})
+    return Training(_label_table(data), "label", tables(data), "id", chosen)
 
 
 def labels_of(data: VerticalData, seed: int) -> Labels:

@@ -9,6 +9,7 @@ from simulations.datasets.vertical import VerticalData
 from simulations.experiments.lab import Figures, Lab, Trial
 from simulations.experiments.mivfl_paper import baselines, federated
 
+EXPLAINED = {"shap": 2000, "lime": 200, "saliency": 10_000}  # test rows, by each library
 QUICK_ROWS = 1500
 QUICK_SETTINGS = {"rounds": 4, "masked_rounds": 1, "steps": 20}
 
@@ -46,6 +47,11 @@ class VerticalTrial(Trial):
         if self.kind == "boosting":
             return baselines.boosting(data, self.seed)
         if self.kind == "attributions":
-            return baselines.attributions(data, self.seed, quick=lab.quick)
-        settings = dict(self.settings) | (QUICK_SETTINGS if lab.quick else {})
-        return federated.measure(data, seed=self.seed, **settings)
+            return baselines.attributions(
+                data, self.seed, dict.fromkeys(EXPLAINED, 10) if lab.quick else EXPLAINED
+            )
+        return federated.measure(data, **self.chosen(lab))
+
+    def chosen(self, lab: Lab) -> dict[str, Any]:
+        """Return the settings to train with."""
+        return {"seed": self.seed, **dict(self.settings), **(QUICK_SETTINGS if lab.quick else {})}

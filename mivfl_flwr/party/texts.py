@@ -1,0 +1,85 @@
+"""A party's texts: one column of a table, cut into words."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.maths.sketches import Sketcher
+from mivfl_flwr.messages import Feature
+from mivfl_flwr.party.cuts import Vocabulary, words_of
+from mivfl_flwr.party.holding import Holding
+from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.reading import Reading, option
+from mivfl_flwr.sources import Source
+from mivfl_flwr.tables import limits
+from mivfl_flwr.tables.cells import fold
+from mivfl_flwr.tables.table import Table
+
+MOST_WORDS = 20_000
+FEWEST_TEXTS = 3  # in which a word must stand to be known
+
+
+class Texts(Holding[Vocabulary]):
+    kind = "texts"
+
+    def __init__(
+        self, source: Source, id_column: str | None, reading: Reading, policy: Policy | None
+    ) -> None:
+        super().__init__(table := Table.read(source, reading, id_column), id_column, policy)
+        self._name = table.find(reading.text or "", f"It is named in {option('text')}.")
+        self._where = f"Column {self._name!r} of {table.name}"
+        self._others = len(table.columns) - len({self._name, *table.key(id_column)})
+
+    def texts(self, ids: Sequence[str]) -> list[str]:
+        return list(self._table.cells(self._name)[self._locate(ids)])
+
+    def fit_encoders(
+        self,
+        ids: Sequence[str],
+        target: str,
+        split_column: str | None = None,
+        exclude: Sequence[str] = (),
+    ) -> tuple[Vocabulary, list[str]]:
+        if fold(self._name) == fold(target):
+            raise MIVFLError(f"{self._where} has the target's name, so it cannot be the text.")
+        counts, length = Counter[str](), 0
+        for text in self.texts(ids):
+            words = words_of(text, self._table.reading.words)
+            counts.update(dict.fromkeys(words).keys())
+            length = max(length, len(words))
+        known = [word for word, n in counts.most_common(MOST_WORDS) if n >= FEWEST_TEXTS]
+        if len(known) < 2:
+            raise MIVFLError(
+                f"{self._where} is empty, or too few of its words recur in the training rows. "
+                f"Check {option('text')}."
+            )
+        note = f"It reads column {self._name!r} as text, and leaves out {self._others} other(s)."
+        return Vocabulary(words=known, length=length), [note] if self._others else []
+
+    def features(
+        self, encoders: Vocabulary, ids: Sequence[str], sketcher: Sketcher | None
+    ) -> list[Feature]:
+        """Shared words differ from row to row, so they are found when explaining."""
+        names = (f"word {place}" for place in range(1, encoders.length + 1))
+        return [Feature(name=name, type="word", read_as="words", filled=1) for name in names]
+
+    def encode(self, encoders: Vocabulary, ids: Sequence[str]) -> NDArray[np.float32]:
+        limits.check(self._table.name, "encoded values", 2 * len(ids) * encoders.length)
+        return encoders.encode(self.texts(ids))
+
+    def background(
+        self, encoders: Vocabulary, ids: Sequence[str]
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A word's effect is measured against its absence."""
+        length = encoders.length
+        return np.zeros((1, 2 * length), np.float32), np.ones((1, length), np.float32)
+
+    def remarks(self, encoders: Vocabulary, ids: Sequence[str]) -> list[str]:
+        empty = sum(not any(map(str.isalnum, text)) for text in self.texts(ids))
+        if empty and empty == len(ids):
+            raise MIVFLError(f"{self._where} is empty in every row. Check {option('text')}.")
+        return [f"Column {self._name!r} has {empty} empty text(s), with no reasons."] * bool(empty)

@@ -1,0 +1,116 @@
+"""Seconds for a round trip on a real SuperLink, with two SuperNodes on loopback."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mivfl_flwr import Settings, psi
+from mivfl_flwr.config import RunConfig
+from mivfl_flwr.partition import DEMO_TARGET, demo_tables
+from mivfl_flwr.results import read_figures
+from mivfl_flwr.tables.writing import write_csv
+from simulations.engines import local
+from simulations.engines.flower import flwr_run, write_connection
+from simulations.engines.offline import offline_environment
+from simulations.engines.processes import free_port, serving, started
+from simulations.experiments.lab import Figures, Lab, Trial
+from simulations.experiments.sheets import Sheet, means
+from simulations.scaffold import write_project
+from strategies.dispatch import job_for
+
+BARE = {"serverapp": f"{__package__}.bare:server", "clientapp": f"{__package__}.bare:client"}
+IDS = 100_000
+
+
+@dataclass(frozen=True)
+class DeployedTrial(Trial):
+    @property
+    def guide(self) -> None:
+        return None
+
+    def load(self, lab: Lab) -> None:
+        psi.library()
+
+    def run(self, lab: Lab, guidance: Figures) -> Figures:
+        with tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as temporary:
+            home, (labels, tables) = Path(temporary), demo_tables(2)
+            files = {name: home / f"{name}.csv" for name in ("a", "b")}
+            for table, file in zip(
+                [labels, *tables], [home / "y.csv", *files.values()], strict=True
+            ):
+                write_csv(table, file)
+            config = RunConfig(
+                labels=home / "y.csv",
+                target=DEMO_TARGET,
+                parties=[*files],
+                out=home / "run",
+                settings=Settings(
+                    rounds=1 if lab.quick else 10, label_epsilon="off", alignment="psi"
+                ),
+            )
+            simulated = config.model_copy(update={"data": [*files.values()]})
+            local.run(job := job_for(simulated), simulated, home / "local", None)
+            trips, computing = job.state.round_trips, job.state.seconds
+            for app in ("ours", "bare"):
+                (home / app).mkdir()
+            write_project(home / "ours", "ours", config.flat())
+            bare = {"nodes": len(files), "trips": trips, "out": str(home / "seconds")}
+            write_project(home / "bare", "bare", bare, BARE)
+            with _deployment(home, files) as environment:
+                for app in ("bare", "ours"):
+                    flwr_run(home / app, environment, None)
+            least, ours = (
+                float((home / "seconds").read_text()),
+                read_figures(home / "run")["seconds"],
+            )
+        return {
+            "bare": least / trips,
+            "ours": ours / trips,
+            "less": (ours - computing) / trips,
+            "ratio": (ours - computing) / least,
+            "psi": _intersecting(1000 if lab.quick else IDS),
+        }
+
+
+@contextmanager
+def _deployment(home: Path, files: Mapping[str, Path]) -> Iterator[dict[str, str]]:
+    environment, port = offline_environment(home), free_port()
+    write_connection(home, port, {"insecure": True})
+    link = ["flower-superlink", "--insecure", "--disable-runtime-dependency-installation"]
+    with ExitStack() as stack:
+        stack.enter_context(serving(link, environment, port, home / "link.log"))
+        log = stack.enter_context((home / "nodes.log").open("a"))
+        for party, file in files.items():
+            config = {"party": party, "data": str(file), "state-dir": str(home / party)}
+            node = [
+                *("flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"),
+                *("--host", "127.0.0.1", "--port", str(free_port())),
+                *("--node-config", " ".join(f"{k}={json.dumps(v)}" for k, v in config.items())),
+            ]
+            stack.enter_context(started(node, environment, log.fileno()))
+        yield environment
+
+
+def _intersecting(count: int, parties: int = 3) -> float:
+    """Return the seconds of all sides' work, one after another, in a private set intersection."""
+    ids, start = [f"customer {i}" for i in range(count)], time.perf_counter()
+    question = psi.Question(ids)
+    for _ in range(parties):
+        question.held(*psi.answer(question.blinded, ids))
+    return time.perf_counter() - start
+
+
+def exhibits(lab: Lab) -> list[Sheet]:
+    figures = {
+        "a round trip of a ClientApp that only imports torch": "bare",
+        "a round trip of ours": "ours",
+        "the same, less what the local engine takes": "less",
+        "that as a multiple of the first": "ratio",
+        f"intersecting {IDS:,} IDs with each of three parties": "psi",
+    }
+    rows = {name: means([DeployedTrial("demo", 0)], [key]) for name, key in figures.items()}
+    return [Sheet("Deployed", ["seconds"], rows, 2)]

@@ -1,0 +1,1 @@
+"""What a lender would check: privacy, adverse reasons, absent rows and faithfulness."""
