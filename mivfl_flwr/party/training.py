@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr import messages as m
 from mivfl_flwr.maths import bulk, gains, objectives
+from mivfl_flwr.maths.language import TextPredictor
 from mivfl_flwr.maths.rows import Rows
 from mivfl_flwr.maths.tensors import aside, weights_of
 from mivfl_flwr.party import explaining, leaks
@@ -44,6 +45,8 @@ def bulk_round(
         if (feedback := drill.feedback) and len(request.rows):
             batch = _masked(rows[torch.tensor(request.rows)], feedback.mask)
             targets, logits = bench.tensor(request.targets), bench.tensor(feedback.logits)
+            if isinstance(predictor, TextPredictor) and (predictor.salience == 1).all():
+                predictor.study(rows[torch.tensor(request.rows)], targets)
             bulk.fit_party(
                 predictor,
                 batch,
