@@ -179,8 +179,8 @@ def _warnings(state: State, evidence: Figures) -> list[dict[str, str]]:
     elif (bounds := found[FIXED]["excess_interval"])[0] <= 0:
         how, theirs = ("worse", "better than") if bounds[1] < 0 else ("no better", "as well as")
         text = (
-            f"The explanations are {how} than a fixed list: the same {state.model.k} column(s) "
-            f"for everyone predict {theirs} each row's own."
+            f"The explanations are {how} than a fixed list: the same columns for everyone "
+            f"predict {theirs} each row's own."
         )
         warnings.append({"kind": "fixed_list", "text": text})
     for party, figures in evidence["parties"].items():
@@ -192,7 +192,7 @@ def _warnings(state: State, evidence: Figures) -> list[dict[str, str]]:
             warnings.append({"kind": "party", "text": text})
         elif figures["verdict"] == "nothing":
             text = (
-                f"Party {party!r} adds nothing to the other parties that "
+                f"Party {party!r} adds nothing to the others, as far as "
                 f"{found['rows']:,} test rows can show."
             )
             warnings.append({"kind": "party", "text": text})

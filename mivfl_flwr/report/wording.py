@@ -24,8 +24,8 @@ REFERENCES = {
     "pooled_boosting": "pooled gradient boosting",
 }
 CHOICES = {
-    "selected": "each row's {k} reason(s)",
-    "random": "{k} random column(s)",
+    "selected": "each row's reasons",
+    "random": "{k} at random",
     "best_fixed": "the best fixed list of {k}",
     "unselected": "all but the reasons",
     "all_features": "all columns",
@@ -41,7 +41,7 @@ def number(value: float | None, digits: int = 4) -> str:
     """
     if value is None:
         return "n/a"
-    return f"{value:.{digits}f}" if abs(value) < 100 else f"{value:,.1f}"
+    return f"{value:z.{digits}f}" if abs(value) < 100 else f"{value:,.1f}"
 
 
 def span(bounds: list[float] | None, digits: int = 4) -> str:
@@ -156,8 +156,8 @@ def _faithfulness(k: int, judged: Figures) -> str:
         return "better than" if low > 0 else "worse than" if high < 0 else "no better than"
 
     return (
-        f"An independent judge finds that each row's {k} reason(s) predict {compared('random')} "
-        f"{k} random column(s), and {compared('best_fixed')} the best fixed list."
+        f"To an independent judge, each row's own top {k} predict {compared('random')} a random "
+        f"choice of columns, and {compared('best_fixed')} the best fixed list."
     )
 
 
