@@ -64,7 +64,11 @@ class Model(Explanation):
         `toward` asks for reasons for one outcome, and `labels` scores the predictions.
         """
         later = None if labels is None else self._model.outcomes(labels)
-        job = Explaining(self._model, ids, k, parties=parties, toward=toward, outcomes=later)
+        # Private alignment cannot list the rows that the parties hold.
+        alignment = None if ids is None and later is None else self._model.settings.alignment
+        job = Explaining(
+            self._model, ids, k, alignment=alignment, parties=parties, toward=toward, outcomes=later
+        )
         job.run(direct(_clients(parties, self._folder, self._model, self._networks)))
         results = job.results()
         return Explanation(results.predictions, results.explanations, results.metrics)

@@ -14,12 +14,12 @@ DEMO_DATA = "demo-data"
 
 # The files that each kind of output may hold. Overwriting never removes any other.
 DRY_RUN = r"(overlaps|columns)\.csv|summary\.json"
-EXPLANATION = (
-    r"(predictions|predictions-selected|explanations)\.csv|(summary|metrics)\.json|report\.html"
+EXPLANATION = DRY_RUN + (
+    r"|(predictions|predictions-selected|explanations)\.csv|metrics\.json|report\.html"
 )
 RUN = (
     EXPLANATION
-    + r"|(split|overlaps|columns)\.csv"
+    + r"|split\.csv"
     + r"|model/(server|parties/[^/]+/[0-9a-f]{16}/(party|scored|rows-\d+))\.safetensors"
 )
 COMPARISON = (

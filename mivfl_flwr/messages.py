@@ -127,6 +127,7 @@ class Probe(Record):
     rows: Array  # (n,) positions among the rows in play
     lists: Array  # (U, d) bool: masks that are the same for every row
     masks: Array  # (V, n, d) bool
+    random: int | None = None  # the mask that a text party draws again, among real words
 
 
 class Train(Record):

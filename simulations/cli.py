@@ -269,13 +269,13 @@ def report(
     from mivfl_flwr.report.page import write_report
     from mivfl_flwr.results import Results
     from simulations.exhibiting import exhibits
-    from strategies.model import load_model
 
     results, shown = Results.read(run), None
+    if results.metrics["action"] == "dry-run":
+        raise MIVFLError(f"{run} is from a dry run, which has no report.")
     if party:
         parties = party_files(party)
-        trained = load_model(run).files if folders.server_model(run).exists() else {}
-        given = files.by_file(parties["parties"])
+        trained, given = results.metrics["options"], files.by_file(parties["parties"])
         config = RunConfig(files={n: trained.get(n, {}) | own for n, own in given.items()})
         pairs = zip(parties["parties"], parties["data"], strict=True)
         shown = exhibits(results, {n: open_data(file, *config.for_file(n)) for n, file in pairs})

@@ -41,6 +41,6 @@ def _drawn(data: Images | Texts, reasons: Mapping[str, Reasons]) -> Iterator[Pic
         for text, own in zip(data.texts([*reasons]), reasons.values(), strict=True):
             yield Passage.of(words_of(text, data.reading.words), own)
     else:
-        boxes = data.fit_encoders(data.ids(), "")[0].boxes()
+        boxes = data.grid().boxes()
         for image, own in zip(data.images([*reasons]), reasons.values(), strict=True):
             yield Picture.of(image, boxes, own)

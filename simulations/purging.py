@@ -16,7 +16,7 @@ SHELF = r"(training/)?\.?(party|scored|rows(-\d+)?|step-\d+)\.safetensors(\.\d+\
 
 
 @dataclass(frozen=True)
-class Holding:
+class Remnant:
     """A file, or a folder with a pattern for our files in it."""
 
     model: str
@@ -45,35 +45,35 @@ def purge(folder: Path, model: str | None) -> list[Path]:
     if not folder.is_dir():
         raise MIVFLError(f"{folder} is not a folder. Check the path.")
     own = _output(folder)
-    found = [own] if own else sorted(_holdings(folder), key=lambda holding: holding.path)
-    doomed = [holding for holding in found if holding.model == model or (own and model is None)]
+    found = [own] if own else sorted(_remnants(folder), key=lambda remnant: remnant.path)
+    doomed = [remnant for remnant in found if remnant.model == model or (own and model is None)]
     if not doomed:
-        models = ", ".join(dict.fromkeys(holding.model for holding in found))
+        models = ", ".join(dict.fromkeys(remnant.model for remnant in found))
         raise MIVFLError(
             f"Nothing was removed. Name one of the models in {folder} with --model: {models}."
             if found
             else f"Nothing was removed: {folder} holds no run, model or checkpoint."
         )
-    for holding in doomed:
-        holding.remove()
-    return [holding.path for holding in doomed]
+    for remnant in doomed:
+        remnant.remove()
+    return [remnant.path for remnant in doomed]
 
 
-def _holdings(folder: Path) -> Iterator[Holding]:
+def _remnants(folder: Path) -> Iterator[Remnant]:
     for path in folder.iterdir():
         if path.match(".mivfl-*.checkpoint"):
             with suppress(MIVFLError):
-                yield Holding(State.load(path).model.id, path)
+                yield Remnant(State.load(path).model.id, path)
         elif output := _output(path):
             yield output
         elif path.is_dir() and re.fullmatch("[0-9a-f]{16}", path.name):
-            yield Holding(path.name, path, SHELF)
+            yield Remnant(path.name, path, SHELF)
 
 
-def _output(folder: Path) -> Holding | None:
+def _output(folder: Path) -> Remnant | None:
     for name in ("metrics.json", "summary.json"):
         with suppress(OSError, ValueError, LookupError, TypeError):
             figures = json.loads((folder / name).read_text("utf-8"))
             if "round_trips" in figures:
-                return Holding(figures["model"], folder, OUTPUT)
+                return Remnant(figures["model"], folder, OUTPUT)
     return None

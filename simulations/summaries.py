@@ -69,7 +69,7 @@ def summarise_comparison(out: Path) -> None:
 
 def show_row(run: Path, id_: str) -> None:
     """Show one ID's prediction and reasons."""
-    results = Results.read(run, only={id_, canonical(id_)})
+    results = Results.read(run, only={id_, canonical(id_, loose=read_figures(run)["loose_ids"])})
     if results.predictions.empty:
         raise MIVFLError(
             f"{run} has no line for ID {id_!r}. A training run lists only its test rows; "
@@ -137,12 +137,13 @@ def _show_reasons(results: Results, id_: str, most: int | None = None) -> None:
         [r["party"], r["feature"], f"{r['importance']:.1%}", _signed(r["effect"])]
         for _, r in reasons[reasons["id"] == id_].iloc[:most].iterrows()
     ]
-    title = f"Why ID {id_} is predicted as {wording.prediction(figures, row)}"
+    opening = "ID" if figures.get("toward") else "Why ID"
+    title = f"{opening} {id_} is predicted as {wording.prediction(figures, row)}"
     title += "" if row["status"] == "ok" else f", {row['status']}"
     header = ["party", "column", "importance", f"effect on {wording.effect_unit(figures)}"]
     show(title, header, table, left=2)
     if not table:
-        say(f"No column pushes it toward {figures.get('toward')!r}.")
+        say("No column can be given as a reason.")
 
 
 def _signed(effect: float) -> str:

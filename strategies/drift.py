@@ -50,11 +50,12 @@ def measure(state: State) -> dict[str, Any] | None:
         drift["movers"] = [
             {
                 "party": leads[slot].party,
-                "feature": leads[slot].reason,
+                "feature": "its words" if leads[slot].type == "word" else leads[slot].reason,
                 "training": then.reasons[slot],
                 "now": float(then.reasons[slot] + change[slot]),
             }
             for slot in np.argsort(-np.abs(change), kind="stable")[:MOVERS]
+            if change[slot]
         ]
     return drift
 
@@ -77,5 +78,9 @@ def _bands(logits: NDArray[Any], edges: list[float]) -> NDArray[np.float64]:
 
 
 def _reasons(state: State) -> NDArray[np.float64]:
-    slots = state.findings.slots[state.findings.given]
+    """Return each slot's share. A text's positions say nothing, so they count as its first."""
+    model = state.model
+    firsts = {party: model.positions(party)[0] for party in model.writers()}
+    places = [firsts.get(model.columns[i].party, i) for i in model.leads()]
+    slots = np.searchsorted(model.leads(), places)[state.findings.slots[state.findings.given]]
     return np.bincount(slots, minlength=len(state.model.leads())) / max(len(slots), 1)

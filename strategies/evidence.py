@@ -21,6 +21,7 @@ from .stages.judging import FIXED, RANDOM, WITHOUT
 from .state import State
 
 BANDS = 10
+FEWEST_ROWS = 20  # of the test rows, that a party must hold to be judged
 MOST_MASKS = 20_000
 LEAST_WORTH = 0.0005  # of the headline score: less is no gain, however certain
 LEAST_LOSS_SHARE = 0.05  # or of the loss, for a score that is already at its ceiling
@@ -54,7 +55,8 @@ def gather(state: State, truth: NDArray[Any]) -> Figures:
         }
         evidence["faithfulness"] = _faithfulness(state, verdicts, truth)
         for party, figures in evidence["parties"].items():
-            figures |= _worth(target, verdicts[m.ALL], verdicts[WITHOUT + party], figures)
+            if findings.among(findings.judged_rows).count(party) >= FEWEST_ROWS:
+                figures |= _worth(target, verdicts[m.ALL], verdicts[WITHOUT + party], figures)
     return evidence | {"warnings": _warnings(state, evidence)}
 
 
@@ -166,12 +168,17 @@ def _worth(target: Target, whole: Verdict, without: Verdict, figures: Figures) -
     return {"worth": worth, "interval": bounds, "without": without.scores, "verdict": verdict}
 
 
+def against_chance(evidence: Figures) -> list[dict[str, str]]:
+    """Warn unless the headline score's interval lies above chance."""
+    score = evidence["score"]
+    if (bounds := evidence["intervals"][m.ALL][score]) and bounds[0] > 0.5 * (score == "auroc"):
+        return []
+    text = "The model is no better than chance on the test rows, so its reasons mean nothing."
+    return [{"kind": "chance", "text": text}]
+
+
 def _warnings(state: State, evidence: Figures) -> list[dict[str, str]]:
-    warnings, score = [], evidence["score"]
-    chance, bounds = 0.5 * (score == "auroc"), evidence["intervals"][m.ALL][score]
-    if bounds is None or bounds[0] <= chance:
-        text = "The model is no better than chance on the test rows, so its reasons mean nothing."
-        warnings.append({"kind": "chance", "text": text})
+    warnings = against_chance(evidence)
     if (found := evidence["faithfulness"]) is None:
         why = "a party's policy withholds effects" if state.model.settings.judge else "it is off"
         text = f"The explanations are untested: there is no judge, because {why}."

@@ -44,6 +44,11 @@ def of_any_job(state: State, action: str) -> Figures:
         },
         "away": state.away,
         "formats": alignment.formats,
+        "options": {
+            name: {key: value for key, value in own.items() if key != "policy"}
+            for name, own in model.files.items()
+        },
+        "loose_ids": model.loose_ids,
         "dataset": state.dataset,
         "file_dates": {"parties": state.modified},
         "privacy": {
@@ -111,7 +116,8 @@ def of_explaining(state: State, outcomes: Mapping[str, Any] | None) -> Figures:
         "calibration": evidence.calibration(target, logits, truth),
     }
     names = {"score": scoring.headline(target), "loss": scoring.error(target)}
-    return figures | _scores(state, truth, rows) | {"evidence": names | found}
+    warnings = {"warnings": evidence.against_chance(names | found)}
+    return figures | _scores(state, truth, rows) | {"evidence": names | found | warnings}
 
 
 def _scores(state: State, truth: NDArray[Any], rows: NDArray[Any]) -> Figures:

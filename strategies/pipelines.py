@@ -149,6 +149,8 @@ class DryRun(Job):
 
     def _take_all(self, state: State) -> None:
         rows = state.alignment.where(state.alignment.used)
+        if state.model.settings.split_column is not None:
+            self._labels.split(rows["ids"])  # refuse what training would
         state.learning = Learning(**rows, training=np.ones(len(rows["ids"]), bool))
         terms.honour(state, deployed=self._deployed)
 
@@ -189,7 +191,12 @@ class Explaining(Job):
     def conclude(self) -> Results:
         state = self.state
         listed = state.alignment if self._requested else state.findings
-        return Results(figures.of_explaining(state, self._outcomes), *_explained(state, listed))
+        return Results(
+            figures.of_explaining(state, self._outcomes),
+            *_explained(state, listed),
+            overlaps=outputs.overlaps(state.model),
+            columns=outputs.columns(state.model),
+        )
 
     @staticmethod
     def _take_all(state: State) -> None:

@@ -124,8 +124,9 @@ def test_the_command_and_a_deployed_party_take_the_documented_networks(tmp_path,
     same_output(run, tmp_path / "again")
 
     assert "filler" not in (run / "report.html").read_text()
-    assert command("report", run, *parties)[0] == 0
-    page = (run / "report.html").read_text()
+    assert command("report", tmp_path / "again", *parties)[0] == 0
+    page = (tmp_path / "again/report.html").read_text()
+    assert set(re.findall(r'<rect class="\w+".* width="(\d+)"', page)) == {"4"}
     assert page.count("<image ") == 10
     assert re.search(r'<mark class="\w+">(fraud|filler\d+)</mark>', page)
 
@@ -155,10 +156,16 @@ def test_python_takes_bare_arrays_and_refuses_another_shape_or_kind_later():
     model = mivfl.train(labels, "y", {"a": colour}, id_column=None, **BRIEF)
     toward = model.explain({"a": colour}, toward="higher").explanations
     assert toward.effect.min() > 0
+    assert "another scale" in model.explain({"a": 255 * colour}).metrics["notes"][0]
     with pytest.raises(PartyError, match=r"shape \(7, 6, 3\).*trained on \(7, 8, 3\)"):
         model.explain({"a": colour[..., :6]})
     with pytest.raises(PartyError, match="reads images, but it now has a table"):
         model.explain({"a": table})
+
+
+class SinglePrecision(nn.Linear):
+    def forward(self, images):
+        return super().forward(images.mean((2, 3)).float())
 
 
 GOOD = np.random.default_rng(0).random((40, 8, 8))
@@ -200,6 +207,9 @@ def test_bad_images_are_refused(tmp_path, arrays, cause):
         ({}, {"networks": {"b": nn.Linear}}, "must build a module"),
         ({}, {"networks": {"a": nn.Linear}}, "fails on blank rows"),
         ({}, {"networks": {"a": "no_such_module:net"}}, "cannot be loaded"),
+        ({}, {"networks": {"a": SinglePrecision}}, "blank rows of torch.float64"),
+        ({}, {"exclude": "note"}, "is excluded"),
+        ({}, {"reading": {"a": Reading(drop="patch r1 c1")}}, "does not apply to images"),
         ({}, {"suppression": "adversarial"}, "cannot read texts"),
     ],
 )
@@ -209,3 +219,15 @@ def test_a_mistake_is_named_before_training_begins(monkeypatch, change, options,
     parties = {"a": images, "b": texts.assign(**change)}
     with pytest.raises(MIVFLError, match=cause):
         mivfl.train(labels, "y", parties, **{"reading": {"b": TEXT}} | options)
+
+
+def test_a_random_choice_of_words_is_of_real_words_and_odd_texts_are_remarked_on(tmp_path):
+    labels, _, _, texts = planted(200)
+    texts.loc[:20, "note"] = " ".join(FILLER * 3)  # so that most positions are padding
+    model = mivfl.train(labels, "y", {"a": texts}, reading={"a": TEXT}, k=30, **BRIEF)
+    judged = model.metrics["evidence"]["faithfulness"]
+    assert judged["random"]["rmse"] == pytest.approx(judged["all_features"]["rmse"])
+    for note, remark in (("", "no known word"), ("fraud " * 99, "cut to 90 words")):
+        later = model.explain({"a": texts.assign(note=note)}, ids=[0])
+        assert remark in later.metrics["notes"][0]
+        assert later.predictions.prediction.notna().all()

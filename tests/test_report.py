@@ -15,7 +15,7 @@ from mivfl_flwr.report import page as report
 from mivfl_flwr.results import Results
 from strategies import scoring
 from strategies.labels import Target
-from tests.support import BRIEF, Federation, coin, noise, read
+from tests.support import BRIEF, Federation, coin, lenders, noise, read
 
 SCRIPT = "</script><script>document.title='run'</script><img src=x onerror=alert(1)>"
 
@@ -203,3 +203,28 @@ def test_a_result_plots_itself_and_converts_to_shap(trained):
     converted = model.to_shap()
     last = dict(zip(converted.feature_names, converted.values[-1], strict=True))
     assert {n: v for n, v in last.items() if v} == dict(zip(own.feature, own.effect, strict=True))
+
+
+def test_an_explain_run_has_loose_lookup_shared_columns_and_warnings(tmp_path, command, visit):
+    federation = lenders(200)
+    labels, parties = federation.write(tmp_path)
+    flags = ["--id-match=loose", "--rounds=1", "--masked-rounds=1", "--out", tmp_path / "run"]
+    assert command("train", *labels, *parties, *flags)[0] == 0
+    flipped = federation.labels.replace({"default": "repaid", "repaid": "default"})
+    flipped.to_csv(tmp_path / "later.csv", index=False)
+    flags = ["--labels", tmp_path / "later.csv", "--toward=default", "--out", tmp_path / "new"]
+    assert command("explain", tmp_path / "run", *parties, *flags)[0] == 0
+    assert "reasons toward default only" in command("show", tmp_path / "new", "C-00050")[1]
+    page = visit(tmp_path / "new")
+    assert "reasons toward default only" in look_up(page, "C-00050")
+    assert "no better than chance" in page.inner_text("#verdict")
+    assert "same as income" in page.inner_text("#shared")
+
+
+def test_a_party_with_no_test_rows_gets_no_verdict(tmp_path):
+    federation = lenders(200)
+    federation.labels["part"] = ["train"] * 150 + ["test"] * 50
+    federation.tables["telco"] = federation.tables["telco"].sort_values("id")[:100]
+    job = federation.train(tmp_path, absent="score", split_column="part", **BRIEF)
+    parties = job.results().metrics["evidence"]["parties"]
+    assert [name for name, found in parties.items() if found["verdict"] is None] == ["telco"]

@@ -103,7 +103,7 @@ class OwnPredictor(nn.Module):
 
 def through(body: nn.Module, inputs: Tensor) -> Tensor:
     """Run a module that may be the user's: (n, ...) -> (n, WIDTH)."""
-    hidden: Tensor = body(inputs)
+    hidden: Tensor = body(inputs) if len(inputs) else inputs.new_zeros(0, WIDTH)
     if (found := getattr(hidden, "shape", None)) != (len(inputs), WIDTH):
         raise MIVFLError(
             f"network(inputs, outputs) must build a module that returns (rows, outputs), here "

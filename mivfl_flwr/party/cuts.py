@@ -1,6 +1,7 @@
 """How an image is cut into patches, and a text into words. Each piece is one feature."""
 
 import re
+import unicodedata
 from itertools import islice, product
 from typing import Any, Literal
 
@@ -11,8 +12,10 @@ from mivfl_flwr.records import Array, Record
 
 # Chinese and Japanese put no spaces between words, so each of their characters is one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_LETTERS = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])+"  # with marks
-_WORD = re.compile(rf"</?[a-z][^<>]{{0,200}}>|([{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})?)")
+_MARKS = "".join(c for c in map(chr, range(0x300, 0x1B00)) if unicodedata.category(c)[0] == "M")
+_LETTERS = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])+"
+_TAG = r"</?[a-z][a-z0-9]*(?:\s+[a-z-]+=[^<>]{0,200})?\s*/?>"
+_WORD = rf"{_TAG}|([{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})?)"
 
 
 class Patches(Record):
@@ -82,5 +85,7 @@ def words_of(text: str, most: int | None = None) -> list[str]:
 
     >>> words_of("It isn't<br />GOOD: 3/10")
     ['it', "isn't", 'good', '3', '10']
+    >>> words_of("pay <limit, debt >50 नमस्ते")
+    ['pay', 'limit', 'debt', '50', 'नमस्ते']
     """
-    return list(islice(filter(None, _WORD.findall(text.lower().replace("\u2019", "'"))), most))
+    return list(islice(filter(None, re.findall(_WORD, text.lower().replace("\u2019", "'"))), most))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mivfl_flwr import messages as m
 from mivfl_flwr.maths import gains
-from mivfl_flwr.maths.rows import Rows
+from mivfl_flwr.maths.rows import Rows, Words
 from mivfl_flwr.maths.selection import top_k_mask
 from mivfl_flwr.party.workbench import Workbench
 
@@ -55,7 +55,11 @@ def justify(request: m.Justify, bench: Workbench, rows: Rows) -> m.Reasons:
 def probed(probe: m.Probe, judge: nn.Module, rows: Rows) -> NDArray[Any]:
     """Return the judge's outputs under each mask: (n, U + V, C + E)."""
     rows = rows[torch.tensor(probe.rows)]
-    masks = (torch.tensor(mask) for mask in (*probe.lists, *probe.masks))
+    masks = [torch.tensor(mask) for mask in (*probe.lists, *probe.masks)]
+    if probe.random is not None and isinstance(rows, Words):
+        ranks = (torch.rand_like(rows.mask) - rows.mask).argsort(1).argsort(1)
+        place = len(probe.lists) + probe.random
+        masks[place] = ranks < masks[place].sum(1, keepdim=True)
     return _rounded(torch.stack([rows.showing(mask).outputs(judge) for mask in masks], 1))
 
 

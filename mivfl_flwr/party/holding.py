@@ -1,6 +1,7 @@
 """What a party holds, of any kind: rows that are found by ID, and cut into features."""
 
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +14,14 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.maths.sketches import Sketcher
 from mivfl_flwr.messages import Feature
 from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.reading import COLUMN_LISTS, option
 from mivfl_flwr.settings import DEFAULT_ID
 from mivfl_flwr.tables.ids import canonical
 from mivfl_flwr.tables.table import Table, read_ids
 
 E = TypeVar("E")
+
+TABLE_OPTIONS = (*COLUMN_LISTS, "group")
 
 
 class Holding(ABC, Generic[E]):
@@ -29,6 +33,10 @@ class Holding(ABC, Generic[E]):
         self._table, self._policy, self.reading = table, policy or Policy(), table.reading
         if self.kind != "a table" and (self._policy.columns is not None or self._policy.aliases):
             raise MIVFLError(f"Its policy's `columns` and `aliases` do not apply to {self.kind}.")
+        if self.kind != "a table" and (
+            given := [n for n in TABLE_OPTIONS if getattr(self.reading, n)]
+        ):
+            raise MIVFLError(f"{option(given[0])} does not apply to {self.kind}.")
         ids, absent = table.ids(id_column), self._opted_out(id_column or DEFAULT_ID)
         self._positions = {id_: row for row, id_ in enumerate(ids) if id_ not in absent}
         self.format, self.opted_out = table.format, len(ids) - len(self._positions)
@@ -79,6 +87,6 @@ class Holding(ABC, Generic[E]):
         listed, reading = self._policy.opted_out, self._table.reading
         if not isinstance(listed, Path):
             return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
-        if listed.is_file() and not listed.stat().st_size:
+        if listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip():
             return set()
         return set(read_ids(listed, id_column, reading))

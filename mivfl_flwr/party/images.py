@@ -27,6 +27,7 @@ KEY = "images"
 GRID = 4  # patches along each side, unless their size is given
 MOST_CHANNELS = 4
 BACKGROUND_DRAWS = 4
+RESCALED = 10  # times
 
 
 class Images(Holding[Patches]):
@@ -60,6 +61,14 @@ class Images(Holding[Patches]):
         """Return these rows' images: (n, H, W, C)."""
         return self._images[self._locate(ids)]
 
+    def grid(self) -> Patches:
+        """Return the patches that the options ask for, with nothing learnt."""
+        shape = self._images.shape[1:]
+        height, width = (self.reading.patch or math.ceil(side / GRID) for side in shape[:2])
+        count = math.ceil(shape[0] / height) * math.ceil(shape[1] / width)
+        limits.check(self._table.name, "patches", count, f"Raise {option('patch')}.")
+        return Patches(size=(height, width), centre=np.zeros(shape), scale=1)
+
     def fit_encoders(
         self,
         ids: Sequence[str],
@@ -67,14 +76,11 @@ class Images(Holding[Patches]):
         split_column: str | None = None,
         exclude: Sequence[str] = (),
     ) -> tuple[Patches, list[str]]:
-        images, patch = self.images(ids).astype(np.float32), self._table.reading.patch
-        height, width = (patch or math.ceil(side / GRID) for side in images.shape[1:3])
-        count = math.ceil(images.shape[1] / height) * math.ceil(images.shape[2] / width)
-        limits.check(self._table.name, "patches", count, f"Raise {option('patch')}.")
+        images = self.images(ids).astype(np.float32)
         if not np.ptp(images, axis=0).any():
             raise MIVFLError(f"The training images of {self._table.name} are all the same.")
         centre = images.mean(0)
-        return Patches(size=(height, width), centre=centre, scale=(images - centre).std()), []
+        return Patches(size=self.grid().size, centre=centre, scale=(images - centre).std()), []
 
     def features(
         self, encoders: Patches, ids: Sequence[str], sketcher: Sketcher | None
@@ -110,6 +116,16 @@ class Images(Holding[Patches]):
             blocks.append(own[np.argsort(leading, kind="stable")[places]])
         shape = (BACKGROUND_DRAWS, len(blocks))
         return np.hstack(blocks), np.full(shape, 1 / BACKGROUND_DRAWS, np.float32)
+
+    def remarks(self, encoders: Patches, ids: Sequence[str]) -> list[str]:
+        """Notice pixels from 0 to 255 where training had 0 to 1, or the reverse."""
+        if not ids:
+            return []
+        usual = np.sqrt(np.square(encoders.centre).mean() + encoders.scale**2)
+        ratio = np.sqrt(np.square(self.images(ids[:2000]), dtype=float).mean()) / usual
+        if not 1 / RESCALED < ratio < RESCALED:
+            return ["Warning: its pixels are on another scale than in training."]
+        return []
 
 
 def _load(path: Path) -> Any:

@@ -37,6 +37,9 @@ class Texts(Holding[Vocabulary]):
     def texts(self, ids: Sequence[str]) -> list[str]:
         return list(self._table.cells(self._name)[self._locate(ids)])
 
+    def named(self, name: str) -> set[str]:
+        return {self._name} if fold(name) == fold(self._name) else set()
+
     def fit_encoders(
         self,
         ids: Sequence[str],
@@ -46,6 +49,8 @@ class Texts(Holding[Vocabulary]):
     ) -> tuple[Vocabulary, list[str]]:
         if fold(self._name) == fold(target):
             raise MIVFLError(f"{self._where} has the target's name, so it cannot be the text.")
+        if any(map(self.named, exclude)):
+            raise MIVFLError(f"{self._where} is excluded, and is all that it has. Leave it out.")
         counts, length = Counter[str](), 0
         for text in self.texts(ids):
             words = words_of(text, self._table.reading.words)
@@ -79,7 +84,11 @@ class Texts(Holding[Vocabulary]):
         return np.zeros((1, 2 * length), np.float32), np.ones((1, length), np.float32)
 
     def remarks(self, encoders: Vocabulary, ids: Sequence[str]) -> list[str]:
-        empty = sum(not any(map(str.isalnum, text)) for text in self.texts(ids))
-        if empty and empty == len(ids):
-            raise MIVFLError(f"{self._where} is empty in every row. Check {option('text')}.")
-        return [f"Column {self._name!r} has {empty} empty text(s), with no reasons."] * bool(empty)
+        known, most = set(encoders.words), self.reading.words
+        texts = (words_of(text, most) for text in self.texts(ids))
+        faults = [(known.isdisjoint(w[: encoders.length]), len(w) > encoders.length) for w in texts]
+        counts = {
+            "with no known word, and so no reasons": sum(blank for blank, _ in faults),
+            f"cut to {encoders.length} words, the longest in training": sum(c for _, c in faults),
+        }
+        return [f"Column {self._name!r} has {n} text(s) {what}." for what, n in counts.items() if n]

@@ -1,6 +1,6 @@
 """A party's stored model, turned into tensors and modules for one step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,15 +71,16 @@ class Workbench:
 
     def try_out(self) -> None:
         """Run the user's module on blank rows, so that its error can be passed on in full."""
-        with repeatable(0):
-            rows = self.rows(np.zeros((3, len(self._groups())), np.float32))
+        blank = np.zeros((3, len(self._groups())), np.float32)
+        for bench in (self, replace(self, dtype=torch.float64)):  # as in training and explaining
             try:
-                rows.outputs(self.network(m.ALL))
+                with repeatable(0):
+                    bench.rows(blank).outputs(bench.network(m.ALL))
             except MIVFLError:
                 raise
             except Exception as error:
-                cause = f"{type(error).__name__}: {error!s:.300}"
-                raise MIVFLError(f"Its `network` fails on blank rows. {cause}") from None
+                cause = f"{bench.dtype}. {type(error).__name__}: {error!s:.300}"
+                raise MIVFLError(f"Its `network` fails on blank rows of {cause}") from None
 
     def kept(self, name: str) -> nn.Module:
         """Build a network with its best weights."""

@@ -31,7 +31,8 @@ class Views:
 
         if id is None:
             return plots.columns(self.metrics, self.explanations)
-        lines = self.predictions[self.predictions["id"] == canonical(str(id))]
+        wanted = canonical(str(id), loose=self.metrics["loose_ids"])
+        lines = self.predictions[self.predictions["id"] == wanted]
         if lines["prediction"].isna().all():
             raise MIVFLError(f"ID {id!r} is not among the rows that were scored.")
         own = self.explanations[self.explanations["id"] == lines["id"].iloc[0]]
@@ -46,7 +47,8 @@ class Views:
             import shap
         except ImportError:
             raise MIVFLError("This needs the package shap: pip install shap.") from None
-        effects = reasons.matrix(self.explanations, "effect")
+        scored = self.predictions["id"][self.predictions["prediction"].notna()]
+        effects = reasons.matrix(self.explanations, "effect").reindex(scored, fill_value=0)
         columns: list[Any] = effects.columns.tolist()
         holders = Counter(feature for _, feature in columns)
         return shap.Explanation(

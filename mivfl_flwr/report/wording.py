@@ -66,8 +66,10 @@ def scores_by_source(figures: Figures, comparison: Figures | None = None) -> dic
 def prediction(figures: Figures, row: Mapping[Any, Any]) -> str:
     """Say what a scored line of predictions.csv predicts."""
     if figures["task"] == "regression":
-        return f"{row['prediction']:.6g}"
-    return f"{row['prediction']} (probability {row['p_' + row['prediction']]:.3f})"
+        text = f"{row['prediction']:.6g}"
+    else:
+        text = f"{row['prediction']} (probability {row['p_' + row['prediction']]:.3f})"
+    return text + (f"; reasons toward {figures['toward']} only" if figures.get("toward") else "")
 
 
 def effect_unit(figures: Figures) -> str:
@@ -93,7 +95,7 @@ def leaving(terms: Figures) -> str:
     """List what a party's policy lets the server see."""
     sketches = "keyed sketches" if terms["sketch_key"] else "sketches without a key"
     named = {"embeddings": "embeddings", "effects": "effects", "sketches": sketches}
-    named["words"] = "words"
+    named |= {"tags": "the tags of any words", "words": "any words"}
     return ", ".join(["logits", "scores", *(name for key, name in named.items() if terms[key])])
 
 
@@ -163,6 +165,8 @@ def _faithfulness(k: int, judged: Figures) -> str:
 
 def _parties(parties: Mapping[str, Figures]) -> str:
     useful = [party for party, found in parties.items() if found["verdict"] == "useful"]
+    if not any("worth" in found for found in parties.values()):
+        return "There are too few test rows to say what each party is worth."
     useful.sort(key=lambda party: -(parties[party]["worth"] or 0))
     if not useful:
         return "No single party is needed: the judge does about as well without any one."

@@ -64,6 +64,7 @@ class Hearing:
     rows: NDArray[np.int64]
     lists: Tensor  # (U, S): the same for every row
     masks: Sequence[Tensor]  # each (rows, S)
+    random: int | None = None  # which of them is a random choice
 
     def probe(self, party: str) -> m.Probe:
         own, width = self.cohort.among(self.rows), len(self.model.positions(party))
@@ -72,6 +73,7 @@ class Hearing:
             rows=self.cohort.places(party, self.rows),
             lists=self._distinct(party)[0],
             masks=np.array(masks, bool).reshape(len(masks), own.count(party), width),
+            random=self.random,
         )
 
     def check(self, party: str, probed: NDArray[Any] | None) -> None:
@@ -141,7 +143,8 @@ def on_test_rows(state: State, chosen: Tensor) -> tuple[list[str], Hearing]:
         m.UNSELECTED: ~chosen[rows],
     }
     stacked = torch.tensor(np.stack([*lists.values()]))
-    return [*lists, *masks], Hearing(model, findings, rows, stacked, [*masks.values()])
+    hearing = Hearing(model, findings, rows, stacked, [*masks.values()], [*masks].index(RANDOM))
+    return [*lists, *masks], hearing
 
 
 def _some(state: State, rows: NDArray[np.int64], most: int) -> NDArray[np.int64]:

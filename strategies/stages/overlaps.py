@@ -73,6 +73,8 @@ class FindOverlaps(Stage[m.Prepared]):
         features = [feature for reply in replies.values() for feature in reply.features]
         _check_exclusions(model, replies)
         model.excluded = {party: reply.excluded for party, reply in replies.items()}
+        for party, reply in replies.items() if model.settings.exclude else ():
+            state.note(party, [f"Excluded: {', '.join(map(repr, reply.excluded)) or 'nothing'}."])
         keepers, muted = group(features, _preferences(model, owners, features))
         if model.for_absence:  # a copy stands in where its keeper's party lacks the row
             muted = [mute and owners[i] == owners[keepers[i]] for i, mute in enumerate(muted)]
