@@ -23,14 +23,15 @@ def test_every_row_fills_its_columns(benchmark, lab):
 
 
 def test_rounds_counts_two_exchanges_a_step_and_ends_on_the_runs_own_score(lab):
-    found = rounds.RoundsTrial("D2-2", 0).run(lab, {})
-    plain = found["curves"]["split learning"]
-    assert [trips for trips, _, _ in plain[:3]] == [3, 5, 7]
-    assert plain[0][1] == 2 * 2 * 1150 * 64 * 4
-    assert found["split learning.auroc"] > 0.8
+    plain = rounds.PlainTrial("D2-2", 0).run(lab, {})
+    assert [trips for trips, _, _ in plain["curve"][:3]] == [3, 5, 7]
+    assert plain["curve"][0][1] == 2 * 2 * 1150 * 64 * 4
+    assert plain["auroc"] > 0.8
+    found = rounds.RoundsTrial("D2-2", 0).run(lab, {"auroc": 0.5})
+    assert found["trips"] == 3
     data = synthetic("D2-2", 0, 1500)
-    run = rounds.federated.train(data, head="interaction", method="paper", steps=20)
-    curve = list(rounds._curve(data, head="interaction", method="paper", steps=20))
+    run = rounds.federated.train(data, rounds=4, masked_rounds=1, head="additive", judge=False)
+    curve = list(rounds._curve(data, rounds=4, head="additive", judge=False))
     assert curve[-1][2] == pytest.approx(run.metrics["test"]["all_features"]["auroc"], abs=1e-4)
 
 

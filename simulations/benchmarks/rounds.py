@@ -25,25 +25,37 @@ from simulations.experiments.mivfl_paper.trials import VerticalTrial
 from simulations.experiments.sheets import Picture, Sheet, means
 
 SETS = ("credit-card", "D3-2", "D3-5")
-METHODS = ("split learning", "fast", "paper")
+PLAIN = "split learning"
+METHODS = {"fast": (), "paper": (("method", "paper"),), "fast, 60 rounds": (("rounds", 60),)}
 MARGIN = 0.002
 STEPS = 400
 TRAINING = 2  # the stage after aligning and preparing
 
 
 @dataclass(frozen=True)
-class RoundsTrial(VerticalTrial):
+class PlainTrial(VerticalTrial):
     def run(self, lab: Lab, guidance: Figures) -> Figures:
-        data, (plain, *ours) = self.load(lab), METHODS
-        split, steps = baselines.split_of(data, self.seed)[0], 20 if lab.quick else STEPS
-        curves = {plain: split_learning.tuned(data, split, self.seed, steps)}
-        curves |= {name: [*_curve(data, method=name, **self.chosen(lab))] for name in ours}
-        bar, figures = max(auroc for *_, auroc in curves[plain]) - MARGIN, {}
-        for name, curve in curves.items():
-            figures[f"{name}.auroc"] = max(auroc for *_, auroc in curve)
-            if reached := next((point for point in curve if point[2] >= bar), None):
-                figures |= {f"{name}.trips": reached[0], f"{name}.megabytes": reached[1] / 1e6}
-        return figures | {"curves": curves}
+        data, steps = self.load(lab), 20 if lab.quick else STEPS
+        split = baselines.split_of(data, self.seed)[0]
+        return _summary(split_learning.tuned(data, split, self.seed, steps))
+
+
+@dataclass(frozen=True)
+class RoundsTrial(VerticalTrial):
+    @property
+    def guide(self) -> PlainTrial:
+        return PlainTrial(self.data, self.seed)
+
+    def run(self, lab: Lab, guidance: Figures) -> Figures:
+        return _summary([*_curve(self.load(lab), **self.chosen(lab))], guidance["auroc"])
+
+
+def _summary(curve: list[Point], target: float | None = None) -> Figures:
+    """Find where a curve first comes near a target, or near its own best."""
+    best = max(auroc for *_, auroc in curve)
+    near = [point for point in curve if point[2] >= (target or best) - MARGIN]
+    cost = {"trips": near[0][0], "megabytes": near[0][1] / 1e6} if near else {}
+    return {"auroc": best, "curve": curve, **cost}
 
 
 def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
@@ -69,31 +81,30 @@ def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
 
 
 def exhibits(lab: Lab) -> list[Sheet | Picture]:
-    trials = {data: RoundsTrial(data, 0) for data in SETS}
-    rows = {
-        f"{data}, {name}": means([trial], [f"{name}.{k}" for k in ("auroc", "trips", "megabytes")])
-        for data, trial in trials.items()
-        for name in METHODS
-    }
+    trials: dict[str, VerticalTrial] = {}
+    for data in SETS:
+        trials[f"{data}: {PLAIN}"] = PlainTrial(data, 0)
+        for name, settings in METHODS.items():
+            if data == SETS[-1] or "rounds" not in dict(settings):
+                trials[f"{data}: {name}"] = RoundsTrial(data, 0, settings=settings)
+    rows = {name: means([trial], ["auroc", "trips", "megabytes"]) for name, trial in trials.items()}
     title = f"Until within {MARGIN} of split learning's best AUROC"
-    return [
-        Sheet(title, ["best AUROC", "exchanges", "MB"], rows, (4, 0, 0)),
-        Picture("", trials, _draw),
-    ]
+    sheet = Sheet(title, ["best AUROC", "exchanges", "MB"], rows, (4, 0, 0))
+    return [sheet, Picture("", trials, _draw)]
 
 
 def _draw(results: dict[str, Figures]) -> Figure:
     figure = Figure(figsize=(10, 5.5), layout="constrained")
-    for column, (data, found) in zip(
-        figure.subplots(2, len(results)).T, results.items(), strict=True
-    ):
-        best = max(found[f"{name}.auroc"] for name in METHODS)
+    for column, data in zip(figure.subplots(2, len(SETS)).T, SETS, strict=True):
+        own = {n: results[key] for n in (PLAIN, *METHODS) if (key := f"{data}: {n}") in results}
+        best = max(found["auroc"] for found in own.values())
         for place, (axes, label) in enumerate(zip(column, ("exchanges", "bytes"), strict=True)):
-            for name, curve in found["curves"].items():
-                axes.plot(*np.array(curve)[:, [place, 2]].T, label=name)
-            axes.set(xscale="log", xlabel=label, ylim=(best - 0.08, best + 0.005))
+            for name, found in own.items():
+                style = "--" if "rounds" in name else "-"
+                axes.plot(*np.array(found["curve"])[:, [place, 2]].T, style, label=name)
+            axes.set(xscale="log", xlabel=label, ylim=(best - 0.09, best + 0.005))
             axes.spines[["top", "right"]].set_visible(False)
         column[0].set_title(data)
     figure.supylabel("test AUROC")
-    figure.axes[0].legend(frameon=False)
+    figure.legend(*figure.axes[-1].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

@@ -24,7 +24,7 @@ FEWEST_STEPS, MOST_FIRST_STEPS, MOST_STEPS, GROWTH = 8, 80, 150, 1.25
 SLOWEST, FASTEST = 0.006, 0.012  # the first learning rate, from a small table to a large one
 COOLING = 0.7  # of the rate, after a round in which the training loss rose
 FEWEST_ROUNDS = 10  # an interaction between parties can take this long to show
-PATIENCE = 5
+PATIENCE = 5  # rounds without improvement, or a quarter of those allowed if that is more
 MOST_JACOBIAN = 4_000_000  # numbers sent to a party in a round; rows are sampled past it
 TEMPERATURE = 0.5
 RIVAL = "additive"
@@ -133,7 +133,8 @@ class TrainOnAllFeatures(BulkRounds):
     def absorb(self, state: State, replies: Mapping[str, m.Outputs]) -> bool:
         contrasts.update(state, {p: r.pulls[m.ALL] for p, r in replies.items() if m.ALL in r.pulls})
         finished = super().absorb(state, replies)
-        stalled = all(state.stale(n) >= PATIENCE for n in state.learning.fits if n != m.JUDGE)
+        patience = max(PATIENCE, self.rounds(state) // 4)
+        stalled = all(state.stale(n) >= patience for n in state.learning.fits if n != m.JUDGE)
         finished |= stalled and state.round + 1 >= FEWEST_ROUNDS
         if not state.stale(m.ALL):
             contrasts.keep(state)
