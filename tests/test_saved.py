@@ -45,3 +45,8 @@ def test_a_saved_checkpoint_is_found_and_finishes(saved):
     )
     expected = read(saved / "fast/predictions.csv")["p_default"]
     pd.testing.assert_series_equal(job.results().predictions["p_default"], expected, atol=0.02)
+
+
+def test_a_saved_run_gets_its_report(saved, command):
+    assert command("report", saved / "fast")[0] == 0
+    assert "Verdict" in (saved / "fast/report.html").read_text("utf-8")

@@ -27,6 +27,7 @@ def main(folder):
     for method, own in METHODS.items():
         out = ["--out", str(folder / method)]
         cli.app(["train", *labels, *parties, *flags, *own, *out], standalone_mode=False)
+        (folder / method / "report.html").unlink()  # it can be rebuilt
     job = federation().job(**SETTINGS)
     for _ in range(3):
         job.absorb(direct(federation().clients(folder / "interrupted"))(job.instructions()))
