@@ -99,7 +99,7 @@ def train(
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> tables = {"sepals": iris.iloc[:, :2], "petals": iris.iloc[:, 2:4]}
-    >>> model = train(iris, "target", tables, id_column=None, k=1)
+    >>> model = train(iris, "target", tables, id_column=None, k=1, rounds=3)
     >>> model.explain(tables, ids=[0]).explanations["party"].tolist()
     ['petals']
     """

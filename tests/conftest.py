@@ -50,11 +50,14 @@ class Trained:
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """One finished run of `mivfl train --k 3`, which no test may change."""
+    """One finished run of `mivfl train --k 3 --rounds 8`, which no test may change."""
     folder, federation = tmp_path_factory.mktemp("trained"), lenders(1500)
     labels, parties = federation.write(folder / 'it\'s a "data", set')
     run = folder / "run"
-    cli.app(["train", *labels, *parties, "--k", "3", "--out", str(run)], standalone_mode=False)
+    cli.app(
+        ["train", *labels, *parties, "--k=3", "--rounds=8", "--out", str(run)],
+        standalone_mode=False,
+    )
     return Trained(federation, labels, parties, run)
 
 

@@ -15,7 +15,7 @@ from tests.support import Federation, mivfl, noise, read, same_output
 
 @pytest.mark.flower
 def test_compare_adds_references_on_the_split_of_the_same_run(trained, tmp_path):
-    flags = [*trained.labels, *trained.parties, "--k", 3, "--out", "run"]
+    flags = [*trained.labels, *trained.parties, "--k=3", "--rounds=8", "--out", "run"]
     done = mivfl("compare", *flags, home=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "for simulations only" in done.stdout

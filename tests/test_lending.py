@@ -41,7 +41,7 @@ def test_the_documented_year_runs_as_typed(tmp_path, command, monkeypatch):
         assert status == 0, text
         printed.append(text)
     assert re.search(r"800 rows aligned.*bank +sex.*Nothing was trained", printed[0], re.S)
-    assert "Why ID 1017" in printed[3]
+    assert "ID 1017 is predicted" in printed[3]
 
     split = read("2026/split.csv").assign(applied=applied[:1000]).groupby("split").applied
     assert split.max()["train"] < split.min()["validation"]

@@ -111,7 +111,7 @@ def test_the_corrected_loss_learns_the_true_probabilities(tmp_path):
     federation = lenders(3000)
     secret = tmp_path / "secret"
     results = federation.train(
-        tmp_path, label_epsilon=2, label_secret=secret, masked_rounds=1, judge=False
+        tmp_path, label_epsilon=2, label_secret=secret, rounds=8, masked_rounds=1, judge=False
     ).results()
     assert results.metrics["test"]["all_features"]["auroc"] > 0.9
     assert results.predictions["p_default"].quantile(0.15) < 0.1  # uncorrected, it stops at 0.12
