@@ -26,6 +26,7 @@ COOLING = 0.7  # of the rate, after a round in which the training loss rose
 FEWEST_ROUNDS = 10  # an interaction between parties can take this long to show
 PATIENCE = 5  # rounds without improvement, or a quarter of those allowed if that is more
 MOST_JACOBIAN = 4_000_000  # numbers sent to a party in a round; rows are sampled past it
+MANY_PARTIES = 10
 TEMPERATURE = 0.5
 RIVAL = "additive"
 JUDGE_ROUNDS = 16  # where it has no other predictor's rounds to ride in
@@ -259,8 +260,10 @@ def _advance(state: State, name: str, outputs: ByParty) -> None:
     seen, held_out = (
         absence.thin(state, state.in_order(outputs, r), r) for r in (training, ~training)
     )
-    # On a small table, fitting the weights would only add overconfidence.
-    if training.sum() >= bulk.LARGE and not contrasts.in_use(state):
+    # On a small table, fitting the weights would only add overconfidence, unless there are so
+    # many parties that their damped moves take too long to add up.
+    wanted = training.sum() >= bulk.LARGE or len(model.parties) > MANY_PARTIES
+    if wanted and not contrasts.in_use(state):
         bulk.fit_weights(head, seen, task, torch.tensor(targets[training]))
     if fit.interacts and model.embedding:
         bulk.fit_interaction(head, seen, task, torch.tensor(targets[training]))
