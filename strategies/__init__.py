@@ -4,7 +4,7 @@ Imports within it are relative, so that `mivfl` can load it where an app has a
 `strategies` of its own.
 """
 
-import mivfl_flwr  # noqa: F401  (it quiets a warning that importing Flower may give)
+import mivfl_flwr.errors  # noqa: F401  (its package quiets a warning that Flower may give)
 
 from .mivfl import MIVFLResult, MIVFLStrategy
 

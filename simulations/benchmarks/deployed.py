@@ -23,7 +23,7 @@ from simulations.scaffold import write_project
 from strategies.dispatch import job_for
 
 BARE = {"serverapp": f"{__package__}.bare:server", "clientapp": f"{__package__}.bare:client"}
-IDS = 100_000
+IDS, PARTIES = 100_000, 3
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class DeployedTrial(Trial):
                 parties=[*files],
                 out=home / "run",
                 settings=Settings(
-                    rounds=1 if lab.quick else 10, label_epsilon="off", alignment="psi"
+                    rounds=1 if lab.quick else 4, label_epsilon="off", alignment="psi"
                 ),
             )
             simulated = config.model_copy(update={"data": [*files.values()]})
@@ -72,7 +72,6 @@ class DeployedTrial(Trial):
             "ours": ours / trips,
             "less": (ours - computing) / trips,
             "ratio": (ours - computing) / least,
-            "psi": _intersecting(1000 if lab.quick else IDS),
         }
 
 
@@ -95,22 +94,30 @@ def _deployment(home: Path, files: Mapping[str, Path]) -> Iterator[dict[str, str
         yield environment
 
 
-def _intersecting(count: int, parties: int = 3) -> float:
-    """Return the seconds of all sides' work, one after another, in a private set intersection."""
-    ids, start = [f"customer {i}" for i in range(count)], time.perf_counter()
-    question = psi.Question(ids)
-    for _ in range(parties):
-        question.held(*psi.answer(question.blinded, ids))
-    return time.perf_counter() - start
+@dataclass(frozen=True)
+class IntersectionTrial(DeployedTrial):
+    """The processor time of a private set intersection with three parties."""
+
+    def run(self, lab: Lab, guidance: Figures) -> Figures:
+        ids = [f"customer {i}" for i in range(1000 if lab.quick else IDS)]
+        start, answering = time.process_time(), 0.0
+        question = psi.Question(ids)
+        for _ in range(PARTIES):
+            before = time.process_time()
+            answer = psi.answer(question.blinded, ids)
+            answering += time.process_time() - before
+            question.held(*answer)
+        return {"party": answering / PARTIES, "server": time.process_time() - start - answering}
 
 
 def exhibits(lab: Lab) -> list[Sheet]:
-    figures = {
-        "a round trip of a ClientApp that only imports torch": "bare",
-        "a round trip of ours": "ours",
-        "the same, less what the local engine takes": "less",
-        "that as a multiple of the first": "ratio",
-        f"intersecting {IDS:,} IDs with each of three parties": "psi",
+    trips, intersection = [DeployedTrial("demo", 0)], [IntersectionTrial("generated", 0)]
+    rows = {
+        "a round trip of a ClientApp that only imports torch": means(trips, ["bare"]),
+        "a round trip of ours": means(trips, ["ours"]),
+        "the same, less what the local engine takes": means(trips, ["less"]),
+        "that as a multiple of the first": means(trips, ["ratio"]),
+        f"intersecting {IDS:,} IDs, at each of three parties": means(intersection, ["party"]),
+        "the same, at the server": means(intersection, ["server"]),
     }
-    rows = {name: means([DeployedTrial("demo", 0)], [key]) for name, key in figures.items()}
     return [Sheet("Deployed", ["seconds"], rows, 2)]
