@@ -93,13 +93,13 @@ def train(
     """Train across the parties' tables. Keywords are the fields of `Settings`.
 
     `reading` gives options by party, or for "labels". `networks` gives parties' own modules,
-    and `policies` their policy files. With `id_column=None`, all
-    tables must list the same rows in the same order.
+    and `policies` their policy files. With `id_column=None`, all tables must list the same
+    rows in the same order.
 
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> tables = {"sepals": iris.iloc[:, :2], "petals": iris.iloc[:, 2:4]}
-    >>> model = train(iris, "target", tables, id_column=None, k=1, rounds=3)
+    >>> model = train(iris, "target", tables, id_column=None, k=1, judge=False)
     >>> model.explain(tables, ids=[0]).explanations["party"].tolist()
     ['petals']
     """

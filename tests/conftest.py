@@ -13,6 +13,7 @@ from strategies import MIVFLStrategy
 from tests.support import DEPLOYED, Federation, lenders
 
 os.environ.update(OFFLINE)
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests starve its workers)
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
