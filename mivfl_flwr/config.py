@@ -19,6 +19,7 @@ from mivfl_flwr.settings import (
 )
 
 LABELS = "labels"  # the name of the label file, where options go by party
+NOT_READING = ("policy", "network")  # entries of `files` that are no input options
 DEMO_PARTIES = ["party-1", "party-2"]  # as many as Flower simulates by default
 
 
@@ -75,7 +76,7 @@ class RunConfig(BaseModel):
     def for_file(self, name: str) -> tuple[str, Reading]:
         """Return the ID column and the options of one party's file, or of the LABELS."""
         own = {key.replace("-", "_"): value for key, value in self.files.get(name, {}).items()}
-        own = {key: value for key, value in own.items() if key not in ("policy", "network")}
+        own = {key: value for key, value in own.items() if key not in NOT_READING}
         return str(own.pop("id", self.id)), Reading(**self.reading.model_dump() | own)
 
     def policy_of(self, party: str) -> Path | None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic import BaseModel
 
-from mivfl_flwr.config import LABELS
+from mivfl_flwr.config import LABELS, NOT_READING
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.reading import COLUMN_LISTS, Reading
 from mivfl_flwr.settings import Settings, as_list, check_party_names
@@ -75,7 +75,7 @@ class FileFlags:
 
     def for_one_file(self) -> tuple[str | None, Reading]:
         options = self.by_file(["file"])["file"]
-        options = {key: value for key, value in options.items() if key not in ("policy", "network")}
+        options = {key: value for key, value in options.items() if key not in NOT_READING}
         return options.pop("id", None), Reading(**options)
 
 
