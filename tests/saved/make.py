@@ -1,7 +1,10 @@
-"""Write a run by each method, and a run that was interrupted, in today's formats."""
+"""Write a small run of every kind, and runs that were interrupted, in today's formats."""
 
+import contextlib
 import sys
 from pathlib import Path
+
+import numpy as np
 
 from simulations import cli
 from simulations.engines.local import direct
@@ -9,10 +12,31 @@ from strategies.checkpoints import Checkpoint
 from tests.support import lenders
 
 SETTINGS = {"k": 2, "rounds": 3, "masked_rounds": 1}
-METHODS = {
-    "fast": [],
-    "paper": ["--method", "paper", "--suppression", "adversarial", "--steps", "5"],
+PAPER = {"method": "paper", "suppression": "adversarial", "steps": 5}
+TABLES = "--party=bank=bank.csv --party=telco=telco.csv"
+# Each run's flags for training and explaining alike, and then those for training alone.
+RUNS = {
+    "fast": (TABLES, ""),
+    "paper": (TABLES, "--method=paper --suppression=adversarial --steps=5"),
+    "absent": (TABLES, "--absent=score --no-judge"),
+    "classes": (TABLES, "--labels=outcomes.csv --target=grade --no-judge"),
+    "amount": ("--party=bank=bank.csv", "--labels=outcomes.csv --target=loss --no-judge"),
+    "network": ("--party=bank=bank.csv --network=networks.py:small", "--no-judge"),
+    "images": ("--party=camera=photos.npz", "--patch=2 --no-judge"),
+    "text": ("--party=desk=notes.csv", "--text=note --no-judge"),
 }
+# Each checkpoint's settings, its finished steps, and the run that it goes on to be.
+CHECKPOINTS = {
+    "interrupted": (SETTINGS, 3, "fast"),
+    "interrupted-paper": (SETTINGS | PAPER, 16, "paper"),
+}
+NETWORKS = """\
+from torch import nn
+
+
+def small(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 4), nn.Tanh(), nn.Linear(4, outputs))
+"""
 
 
 def federation():
@@ -21,17 +45,46 @@ def federation():
     return found
 
 
-def main(folder):
-    labels, parties = federation().write(folder)
+def write_inputs():
+    federation().write(Path())
+    random, labels = np.random.default_rng(0), federation().labels
+    bank, late = federation().tables["bank"], (labels["y"] == "default").to_numpy()
+    grade = np.array(["a", "b", "c"])[np.digitize(bank["debt"], [-0.5, 0.5])]
+    outcomes = bank[["id"]].assign(grade=grade, loss=(900 + 200 * bank["debt"]).round(2))
+    outcomes.to_csv("outcomes.csv", index=False)
+    images = random.integers(100, size=(len(labels), 4, 4), dtype=np.uint8)
+    images[late, :2, 2:] += 100
+    np.savez("photos.npz", id=labels["id"].to_numpy(str), images=images)
+    words = random.choice(["called", "wrote", "about", "the", "bill"], (len(labels), 3))
+    notes = [" ".join([*own, *["overdue"] * int(n)]) for own, n in zip(words, late, strict=True)]
+    labels[["id"]].assign(note=notes).to_csv("notes.csv", index=False)
+    Path("networks.py").write_text(NETWORKS)
+
+
+def write_run(name):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in SETTINGS.items()]
-    for method, own in METHODS.items():
-        out = ["--out", str(folder / method)]
-        cli.app(["train", *labels, *parties, *flags, *own, *out], standalone_mode=False)
-        (folder / method / "report.html").unlink()  # it can be rebuilt
-    job = federation().job(**SETTINGS)
-    for _ in range(3):
-        job.absorb(direct(federation().clients(folder / "interrupted"))(job.instructions()))
-    Checkpoint(folder / "interrupted", job).store()
+    flags += ["--labels=labels.csv", "--target=y", *" ".join(RUNS[name]).split()]
+    cli.app(["train", *flags, "--out", name], standalone_mode=False)
+    Path(name, "report.html").unlink()  # it can be rebuilt
+
+
+def write_checkpoint(name):
+    settings, steps, _ = CHECKPOINTS[name]
+    job = federation().job(**settings)
+    for _ in range(steps):
+        job.absorb(direct(federation().clients(Path(name)))(job.instructions()))
+    Checkpoint(Path(name), job).store()
+
+
+def main(folder):
+    """Add whatever the folder lacks."""
+    folder.mkdir(exist_ok=True)
+    with contextlib.chdir(folder):
+        write_inputs()
+        for name in (name for name in (*RUNS, *CHECKPOINTS) if not Path(name).exists()):
+            write_run(name) if name in RUNS else write_checkpoint(name)
+        if not Path("app").exists():
+            cli.app(["init", "app"], standalone_mode=False)
 
 
 if __name__ == "__main__":
