@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 READY := .venv/.installed
 
-.PHONY: install demo test lint format
+.PHONY: install demo check test lint format
 
 install: $(READY)
 
@@ -14,6 +14,9 @@ $(READY): pyproject.toml constraints.txt
 
 demo: $(READY)
 	$(BIN)/mivfl demo
+
+check: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet tests/unit
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mivfl.notebook import Explanation, Model, load, train
+    from mivfl.api import Explanation, Model, load, train
     from strategies import MIVFLResult, MIVFLStrategy
 
 __all__ = ["Explanation", "MIVFLResult", "MIVFLStrategy", "Model", "load", "train"]
@@ -17,7 +17,7 @@ __all__ = ["Explanation", "MIVFLResult", "MIVFLStrategy", "Model", "load", "trai
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = _strategies() if name.startswith("MIVFL") else import_module("mivfl.notebook")
+    home = _strategies() if name.startswith("MIVFL") else import_module("mivfl.api")
     return getattr(home, name)
 
 

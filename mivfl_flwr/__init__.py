@@ -9,12 +9,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mivfl_flwr.config.reading import Reading
+    from mivfl_flwr.config.settings import Settings
     from mivfl_flwr.errors import MIVFLError, PartyError
     from mivfl_flwr.party.client import PartyClient
     from mivfl_flwr.party.handlers import add_party
     from mivfl_flwr.party.policy import Policy
-    from mivfl_flwr.reading import Reading
-    from mivfl_flwr.settings import Settings
 
 __version__ = "0.1.0"
 __all__ = ["MIVFLError", "PartyClient", "PartyError", "Policy", "Reading", "Settings", "add_party"]
@@ -27,8 +27,8 @@ _HOMES = {
     "PartyClient": "party.client",
     "PartyError": "errors",
     "Policy": "party.policy",
-    "Reading": "reading",
-    "Settings": "settings",
+    "Reading": "config.reading",
+    "Settings": "config.settings",
     "add_party": "party.handlers",
 }
 

@@ -1,1 +1,1 @@
-"""The harness: the `mivfl` command, its engines and its experiments."""
+"""Flower and Ray simulations, data sets, comparisons, experiments and benchmarks."""

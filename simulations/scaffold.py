@@ -7,8 +7,9 @@ from typing import Any
 
 import tomli_w
 
-from mivfl_flwr import __version__, folders
-from mivfl_flwr.config import RunConfig
+from mivfl_flwr import __version__
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.io import folders
 
 OURS = {"serverapp": "strategies.app:app", "clientapp": "mivfl_flwr.party.app:app"}
 README = """\

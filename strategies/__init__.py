@@ -1,4 +1,4 @@
-"""What the server runs: the Flower strategy, its stages and the ServerApp.
+"""The server on Flower: the strategy, the ServerApp, nodes, retries and checkpoints.
 
 Imports within it are relative, so that `mivfl` can load it where an app has a
 `strategies` of its own.
@@ -6,6 +6,6 @@ Imports within it are relative, so that `mivfl` can load it where an app has a
 
 import mivfl_flwr.errors  # noqa: F401  (its package quiets a warning that Flower may give)
 
-from .mivfl import MIVFLResult, MIVFLStrategy
+from .strategy import MIVFLResult, MIVFLStrategy
 
 __all__ = ["MIVFLResult", "MIVFLStrategy"]

@@ -6,11 +6,11 @@ from flwr.app import Context
 from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
-from mivfl_flwr import folders
-from mivfl_flwr.config import RunConfig
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.io import folders
+from mivfl_flwr.server.dispatch import job_for
 
-from .dispatch import job_for
-from .mivfl import MIVFLStrategy
+from .strategy import MIVFLStrategy
 
 SIMULATED_WAIT = 60.0  # seconds: simulated nodes are all there from the start
 
@@ -46,6 +46,4 @@ def main(grid: Grid, context: Context) -> None:
             log(INFO, "Columns of %r: %s", party, names)
     for warning in result.metrics.get("evidence", {}).get("warnings", []):
         log(WARNING, "%s", warning["text"])
-    for note in result.metrics["notes"]:
-        log(INFO, "%s", note)
     log(INFO, "Results are in %s", out)

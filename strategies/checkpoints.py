@@ -7,9 +7,8 @@ from pathlib import Path
 from flwr.common import log
 
 from mivfl_flwr.errors import MIVFLError
-
-from .pipelines import Training
-from .state import State
+from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.state import State
 
 
 class Checkpoint:

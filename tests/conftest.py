@@ -6,8 +6,8 @@ import pytest
 from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import settings
 
+from mivfl.cli import main as cli
 from mivfl_flwr import Settings
-from simulations import cli
 from simulations.engines.offline import OFFLINE
 from strategies import MIVFLStrategy
 from tests.support import DEPLOYED, Federation, lenders
@@ -20,25 +20,16 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep Flower and Ray on one worker, so that two clusters never race for a port."""
+    """Keep Ray on one worker, so that two clusters never race for a port."""
     for item in items:
         if item.get_closest_marker("flower"):
-            item.add_marker(pytest.mark.xdist_group("flower"))
+            item.add_marker(pytest.mark.xdist_group("links" if "deploy" in item.nodeid else "ray"))
 
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path_factory, monkeypatch):
     """Keep the tests away from the user's label secret."""
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
-
-
-@pytest.fixture(autouse=True)
-def hurried(request, monkeypatch):
-    """Most tests are not about how good an explainer is, and fitting one is most of their time."""
-    if not any(map(request.node.get_closest_marker, ("flower", "thorough"))):
-        monkeypatch.setattr("mivfl_flwr.maths.gains.STEPS", 40)
-        monkeypatch.setattr("mivfl_flwr.maths.gains.FEWEST_ROWS", 512)
-        monkeypatch.setattr("strategies.scoring.MOST_RESAMPLES", 100)
 
 
 @dataclass
@@ -81,7 +72,7 @@ def inside_a_run(monkeypatch):
     """Let Flower make messages, and spare the tests the waits that real nodes need."""
     for name in ("_run_id", "_node_id", "_task_id"):
         monkeypatch.setattr(TaskIdentity, name, 1)
-    for name in ("roster.GATHERING", "roster.PAUSE", "courier.STRAGGLERS"):
+    for name in ("nodes.GATHERING", "nodes.PAUSE", "retries.STRAGGLERS"):
         monkeypatch.setattr(f"strategies.{name}", 0)
 
 

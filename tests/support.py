@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from mivfl_flwr import PartyClient, Settings
-from mivfl_flwr import messages as m
+from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED
-from mivfl_flwr.transport import CONFIG
-from simulations.engines.local import direct
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.protocol.transport import CONFIG
+from mivfl_flwr.server.pipelines import Explaining, Training
 from simulations.engines.offline import offline_environment
-from strategies.pipelines import Explaining, Training
 
 ROOT = Path(__file__).parents[1]
-QUICK = {"rounds": 3, "masked_rounds": 2}
-BRIEF = {"rounds": 1, "masked_rounds": 1}
+QUICK = {"rounds": 3, "masked_rounds": 2, "explainer_steps": 40}
+BRIEF = {"rounds": 1, "masked_rounds": 1, "explainer_steps": 10}
+QUICK_FLAGS, BRIEF_FLAGS = (
+    [f"--{key.replace('_', '-')}={value}" for key, value in own.items()] for own in (QUICK, BRIEF)
+)
 DEPLOYED = {**QUICK, "label_epsilon": "off"}
 
 

@@ -2,18 +2,17 @@
 
 import json
 import subprocess
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 import tomli_w
 from credentials import write_certificates, write_node_key
 
+from mivfl_flwr.progress import OnProgress
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, kill, serving, started
 from simulations.scaffold import init
-from strategies.job import Progress
 
 LINK = "superlink"
 
@@ -64,7 +63,7 @@ class Federation(ExitStack):
         kill(self.processes[name])
         self.processes[name].wait()
 
-    def run(self, config: dict[str, object], report: Callable[[Progress], None]) -> None:
+    def run(self, config: dict[str, object], report: OnProgress) -> None:
         """Submit a run with `flwr run`, and follow it to its end."""
         file = self.home / "run-config.toml"
         file.write_text(tomli_w.dumps(config), encoding="utf-8")

@@ -13,11 +13,11 @@ from pathlib import Path
 from federation import LINK, Federation
 
 from mivfl_flwr import MIVFLError
-from mivfl_flwr.partition import DEMO_TARGET, demo_tables
-from mivfl_flwr.tables.writing import write_csv
-from simulations import terminal
-from simulations.summaries import summarise
-from strategies.job import Progress
+from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
+from mivfl_flwr.io.tables.writing import write_csv
+from mivfl_flwr.progress import Progress
+from mivfl_flwr.report import terminal
+from mivfl_flwr.report.summary import summarise
 
 KILL_AFTER = 2  # rounds of training
 OUTAGE = 60  # seconds: until then the SuperLink takes a dead node for alive, and refuses its key

@@ -1,21 +1,20 @@
 """The ClientApp: one node is one party."""
 
 from difflib import get_close_matches
-from pathlib import Path
 
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
-from mivfl_flwr import folders
-from mivfl_flwr.config import RunConfig
-from mivfl_flwr.devices import ray_worker
+from mivfl_flwr.config.files import FileOptions
+from mivfl_flwr.config.reading import Reading
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError, PartyError
-from mivfl_flwr.party.client import PartyClient
+from mivfl_flwr.io import folders
+from mivfl_flwr.party.client import PartyClient, simulated_party
+from mivfl_flwr.party.devices import ray_worker
 from mivfl_flwr.party.handlers import add_party
-from mivfl_flwr.party.policy import SIMULATED, Policy
-from mivfl_flwr.reading import Reading
-from mivfl_flwr.settings import DEFAULT_ID
-from mivfl_flwr.sources import Source
+from mivfl_flwr.party.policy import Policy
 
 DATASET = "data-"  # followed by a data set's name, as a key of the node config
 SAFEGUARDS = ("policy", "sketch-key")
@@ -79,28 +78,13 @@ def _simulated(context: Context) -> PartyClient | None:
             f"Add --federation-config 'num-supernodes={len(names)}'.",
         )
     run = config.saved_run or folders.draft_of(config.destination(context.run_id), context.run_id)
-    state_dir = folders.party_folder(run, party)
     if config.is_demo:
-        from mivfl_flwr.partition import demo_tables
+        from mivfl_flwr.io.partition import demo_tables
 
-        return PartyClient(party, demo_tables(len(names))[1][place], state_dir, policy=SIMULATED)
+        return simulated_party(party, demo_tables(len(names))[1][place], run, FileOptions())
     if len(config.data) != len(names):
         raise PartyError(party, "In a simulation, `data` must name one file for each of `parties`.")
-    return simulated_party(config, party, config.data[place], state_dir)
-
-
-def simulated_party(config: RunConfig, party: str, data: Source, state_dir: Path) -> PartyClient:
-    """Return a party that takes its options from the run config, as no deployed one does."""
-    id_column, reading = config.for_file(party)
-    return PartyClient(
-        party,
-        data,
-        state_dir,
-        id_column=id_column,
-        reading=reading,
-        network=config.files.get(party, {}).get("network"),
-        policy=config.policy_of(party) or SIMULATED,
-    )
+    return simulated_party(party, config.data[place], run, config.file(party))
 
 
 app = ClientApp()

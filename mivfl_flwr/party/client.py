@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from flwr.client import NumPyClient
 
-from mivfl_flwr import messages as m
+from mivfl_flwr.config.files import FileOptions
+from mivfl_flwr.config.reading import Reading
+from mivfl_flwr.config.settings import DEFAULT_ID, check_party_names
 from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.io import folders
+from mivfl_flwr.io.sources import Source
 from mivfl_flwr.party import disclosure
 from mivfl_flwr.party.keys import SharedKey
-from mivfl_flwr.party.modules import Named
+from mivfl_flwr.party.networks.imported import ImportedNetwork
 from mivfl_flwr.party.party import Party
-from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.reading import Reading
+from mivfl_flwr.party.policy import SIMULATED, Policy
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.protocol.transport import CONFIG, PARTY_KEY, PROTOCOL_KEY
 from mivfl_flwr.records import Packet
-from mivfl_flwr.settings import DEFAULT_ID, check_party_names
-from mivfl_flwr.sources import Source
-from mivfl_flwr.transport import CONFIG, PARTY_KEY, PROTOCOL_KEY
 
 if TYPE_CHECKING:
-    from mivfl_flwr.maths.networks import Body
+    from mivfl_flwr.models.networks import Body
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +74,7 @@ class PartyClient(NumPyClient):
             Path(state_dir),
             id_column,
             reading or Reading(),
-            Named(network) if isinstance(network, str) else network,
+            ImportedNetwork(network) if isinstance(network, str) else network,
             device,
             *_safeguards(name, policy, sketch_key),
         )
@@ -100,7 +102,7 @@ class PartyClient(NumPyClient):
         party, step, modified, options = self._party, -1, None, 0
         try:
             instruction = _read(parameters, config)
-            step, reply = instruction.step, party.obey(instruction)
+            step, reply = instruction.step, party.handle(instruction)
             if not isinstance(reply, m.Declined):
                 modified, options = party.modified(instruction.dataset), party.options()
         except OSError as error:
@@ -111,11 +113,27 @@ class PartyClient(NumPyClient):
             reply = failure_of(error)
         if isinstance(reply, m.Failure):
             reply.cause = party.policy.disguise(reply.cause)
-        elif isinstance(reply, m.Prepared | m.Outputs | m.Activations):
-            reply.notes = [party.policy.disguise(note) for note in reply.notes]
+        for note in getattr(reply, "notes", ()):
+            note.text = party.policy.disguise(note.text)
+            note.column = note.column and party.policy.alias(note.column)
         return m.Answer(
             party=party.name, step=step, modified=modified, options=options, reply=reply
         )
+
+
+def simulated_party(
+    name: str, data: Source, run: Path, options: FileOptions, network: "Body | str | None" = None
+) -> PartyClient:
+    """Return a party whose state lies in a run's folder, and whose options the run gives."""
+    return PartyClient(
+        name,
+        data,
+        folders.party_folder(run, name),
+        id_column=options.id,
+        reading=options.reading,
+        network=network or options.network,
+        policy=options.policy or SIMULATED,
+    )
 
 
 def failure_of(error: Exception) -> m.Failure:

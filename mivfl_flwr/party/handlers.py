@@ -5,10 +5,10 @@ from collections.abc import Callable
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from mivfl_flwr import messages as m
-from mivfl_flwr import transport
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.party.client import PartyClient, failure_of
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.protocol import transport
 
 
 def add_party(app: ClientApp, party_fn: Callable[[Context], PartyClient | None]) -> None:

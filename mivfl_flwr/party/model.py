@@ -1,19 +1,14 @@
-"""What a party keeps on its own disk, and where."""
-
-import shutil
-from contextlib import suppress
-from pathlib import Path
+"""A party's share of a model."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.party.cuts import Patches, Vocabulary
-from mivfl_flwr.party.encoding import Encoder
+from mivfl_flwr.config.settings import MethodName
+from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.party.encoders.columns import Encoder
+from mivfl_flwr.party.encoders.patches import Patches
+from mivfl_flwr.party.encoders.vocabulary import Vocabulary
 from mivfl_flwr.records import Array, Weights
-from mivfl_flwr.seeds import derive
-from mivfl_flwr.settings import Method
-from mivfl_flwr.storage import Stored
 
 
 class PartyModel(Stored):
@@ -24,7 +19,7 @@ class PartyModel(Stored):
 
     model: str
     party: str
-    method: Method
+    method: MethodName
     seed: int
     logits: int
     embedding: int
@@ -53,132 +48,3 @@ class PartyModel(Stored):
         cut = self.encoders
         widths = [len(e.centre) for e in cut] if isinstance(cut, list) else cut.widths()
         return np.repeat(np.arange(len(widths)), widths)
-
-
-class Snapshot(Stored):
-    """A party's state after one step of training."""
-
-    FORMAT = "mivfl-party-snapshot"
-    VERSION = 1
-
-    best: PartyModel
-    latest: dict[str, Weights] = {}
-    moments: dict[str, Array] = {}  # of the optimisers that last across steps
-
-
-class EncodedRows(Stored):
-    """Encoded rows, kept so that later steps need not read the file."""
-
-    FORMAT = "mivfl-party-rows"
-    VERSION = 1
-
-    inputs: Array  # (n, P)
-
-
-class PreparedRows(EncodedRows):
-    """The training and validation rows."""
-
-    training: Array  # (n,) bool
-    policy: int  # a digest of the policy that they were encoded under
-
-
-class ScoredRows(Stored):
-    """The rows that a model has scored, kept only under a policy that caps them."""
-
-    FORMAT = "mivfl-party-scored"
-    VERSION = 1
-
-    digests: Array  # (n,) of their IDs
-
-
-class Shelf:
-    """One model's folder inside a party's state folder."""
-
-    def __init__(self, state_dir: Path, model: str, party: str) -> None:
-        self._model, self._party = model, party
-        self._folder = state_dir / model
-        self._training = self._folder / "training"
-        self._saved = self._folder / "party.safetensors"
-        self._rows_file = self._training / "rows.safetensors"
-        # A process that outlives a message need not read back what it has just written.
-        self._rows: PreparedRows | None = None
-        self._written: dict[int, Snapshot] = {}
-
-    @property
-    def finished(self) -> bool:
-        return self._saved.exists()
-
-    def model(self) -> PartyModel:
-        """Load the finished model, refusing another run's or another party's."""
-        if not self.finished:
-            raise MIVFLError(
-                f"{self._folder.parent} has no model {self._model}. "
-                "Use the state folder that this party trained with."
-            )
-        found = PartyModel.load(self._saved)
-        if (found.model, found.party) != (self._model, self._party):
-            raise MIVFLError(
-                f"{self._saved} belongs to party {found.party!r} of model {found.model}, "
-                f"not to party {self._party!r} of model {self._model}."
-            )
-        return found
-
-    def start(self, rows: PreparedRows) -> None:
-        """Store the rows that training will use."""
-        rows.save(self._rows_file)
-        self._rows = rows
-
-    def rows(self) -> PreparedRows:
-        self._rows = self._rows or PreparedRows.load(self._rows_file)
-        return self._rows
-
-    def before(self, step: int) -> Snapshot:
-        """Load the snapshot that `step` builds on."""
-        if not self._snapshot(step - 1).exists():
-            raise MIVFLError(
-                f"{self._folder} does not hold step {step - 1} of this model. Use the state "
-                "folder that this party began with, or start afresh with resume=false."
-            )
-        return self._written.pop(step - 1, None) or Snapshot.load(self._snapshot(step - 1))
-
-    def after(self, step: int, snapshot: Snapshot) -> None:
-        """Store the outcome of `step`. The snapshot before it stays, for a repeat."""
-        snapshot.save(self._snapshot(step))
-        self._written = {step: snapshot}
-        self._snapshot(step - 2).unlink(missing_ok=True)
-
-    def finish(self, model: PartyModel) -> None:
-        model.save(self._saved)
-
-    def tidy(self) -> None:
-        """Remove what only training needed."""
-        shutil.rmtree(self._training, ignore_errors=True)
-        self._rows = None
-
-    def count(self, ids: list[str], cap: int) -> bool:
-        """Add these IDs to those scored, unless that would pass the cap. Repeats are free."""
-        path, digests = self._folder / "scored.safetensors", np.array([*map(derive, ids)], np.int64)
-        total = np.union1d(digests, ScoredRows.load(path).digests if path.exists() else digests)
-        if len(total) <= cap:
-            ScoredRows(digests=total).save(path)
-        return len(total) <= cap
-
-    def remember(self, key: int, rows: EncodedRows) -> None:
-        """Keep the rows that are being explained, unless the folder is read-only."""
-        with suppress(OSError):
-            rows.save(self._explained(key))
-
-    def recall(self, key: int) -> EncodedRows | None:
-        with suppress(MIVFLError):
-            return EncodedRows.load(self._explained(key))
-        return None
-
-    def forget(self, key: int) -> None:
-        with suppress(OSError):
-            self._explained(key).unlink()
-
-    def _explained(self, key: int) -> Path:
-        return self._folder / f"rows-{key}.safetensors"
-
-    def _snapshot(self, step: int) -> Path:
-        return self._training / f"step-{step}.safetensors"

@@ -10,22 +10,23 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mivfl_flwr import messages as m
-from mivfl_flwr import psi
+from mivfl_flwr.config.reading import Reading
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.party import words
-from mivfl_flwr.party.cuts import Vocabulary
+from mivfl_flwr.io.sources import Source, modified
+from mivfl_flwr.io.tables.ids import commonest_shape
+from mivfl_flwr.methods import learner_class
 from mivfl_flwr.party.keys import SharedKey
-from mivfl_flwr.party.model import EncodedRows, PartyModel, PreparedRows, Shelf, Snapshot
+from mivfl_flwr.party.learners.learner import Learner
+from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy, refuse
-from mivfl_flwr.reading import Reading
+from mivfl_flwr.party.state import EncodedRows, PartyState, PreparedRows, Snapshot
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.protocol import psi
 from mivfl_flwr.seeds import derive, generator
-from mivfl_flwr.sources import Source, modified
-from mivfl_flwr.tables.ids import commonest_shape
 
 if TYPE_CHECKING:
-    from mivfl_flwr.maths.networks import Body
-    from mivfl_flwr.party.holding import Holding
+    from mivfl_flwr.models.networks import Body
+    from mivfl_flwr.party.data.base import PartyData
 
 
 @dataclass
@@ -42,37 +43,42 @@ class Party:
     policy: Policy
     key: SharedKey | None
     # What a process that outlives a message need not read again.
-    _shelves: dict[str, Shelf] = field(default_factory=dict, init=False)
-    _tables: dict[tuple[object, ...], "Holding[Any]"] = field(default_factory=dict, init=False)
+    _states: dict[str, PartyState] = field(default_factory=dict, init=False)
+    _tables: dict[tuple[object, ...], "PartyData[Any]"] = field(default_factory=dict, init=False)
 
-    def obey(self, instruction: m.Instruction) -> m.Reply:
+    def handle(self, instruction: m.Instruction) -> m.Reply:
         """Carry out one step."""
-        if (shelf := self._shelves.get(instruction.model)) is None:
-            shelf = Shelf(self.state_dir, instruction.model, self.name)
-            self._shelves = {instruction.model: shelf}
+        if (state := self._states.get(instruction.model)) is None:
+            state = PartyState(self.state_dir, instruction.model, self.name)
+            self._states = {instruction.model: state}
         request = instruction.request
         if instruction.party not in (None, self.name) or (
             isinstance(request, m.Hello | m.RollCall) and self.name not in request.parties
         ):
             return m.Declined()
         self.policy.admit(request, by_position=self.id_column is None, keyed=bool(self.key))
+        if isinstance(request, m.Prepare):
+            self._learner(request.method).admit(self.policy)
         match request:
             case m.RollCall():
                 return m.Present()
             case m.Hello():
-                return self._welcome(instruction, request, shelf)
-            case m.Predict() | m.Nominate() | m.Justify():
-                return self._explain(instruction, request, shelf)
-            case _ if shelf.finished:
+                return self._welcome(instruction, request, state)
+            case _ if isinstance(request, m.ExplainingRequest):
+                return self._explain(instruction, request, state)
+            case _ if state.finished:
                 raise MIVFLError(f"Model {instruction.model} is finished and cannot be changed.")
             case m.Prepare():
-                return self._prepare(instruction, request, shelf)
-            case _ if shelf.rows().policy != self.policy.digest():
+                return self._prepare(instruction, request, state)
+            case _ if state.rows().policy != self.policy.digest():
                 raise MIVFLError("Its policy has changed during training. Start afresh.")
             case _:
-                from mivfl_flwr.party import steps
-
-                return steps.train(instruction, request, shelf, self.network, self.device)
+                snapshot = state.before(instruction.step)
+                reply = self._learner(snapshot.best.method).train(
+                    instruction, snapshot, state.rows()
+                )
+                state.after(instruction.step, snapshot)
+                return reply
 
     def modified(self, dataset: str | None) -> str | None:
         """Return the date of a data set's file."""
@@ -83,8 +89,12 @@ class Party:
         reading = self.reading.model_dump_json(exclude_defaults=True)
         return derive(self.id_column or "", reading)
 
-    def _data(self, instruction: m.Instruction) -> "Holding[Any]":
-        from mivfl_flwr.party.opening import open_data
+    def _learner(self, method: str) -> Learner:
+        learner: Learner = learner_class(method)(self.network, self.device, self.key)
+        return learner
+
+    def _data(self, instruction: m.Instruction) -> "PartyData[Any]":
+        from mivfl_flwr.party.data.opening import open_data
 
         if (name := instruction.dataset) not in self.sources:
             declared = ", ".join(repr(other) for other in self.sources if other) or "none"
@@ -97,17 +107,19 @@ class Party:
             self._tables = {key: data}
         return self._tables[key]
 
-    def _model(self, shelf: Shelf) -> PartyModel:
-        model = shelf.model()
+    def _model(self, state: PartyState) -> PartyModel:
+        model = state.model()
         if model.own_network != (self.network is not None):
             had = "with" if model.own_network else "without"
             raise MIVFLError(f"Its model was trained {had} a `network` of its own. Use the same.")
         self.policy.admit_model(model)
         return model
 
-    def _welcome(self, instruction: m.Instruction, request: m.Hello, shelf: Shelf) -> m.Welcome:
+    def _welcome(
+        self, instruction: m.Instruction, request: m.Hello, state: PartyState
+    ) -> m.Welcome:
         if request.action == "explain":
-            self._model(shelf)
+            self._model(state)
         data = self._data(instruction)
         ids = data.ids()
         welcome = m.Welcome(
@@ -123,8 +135,10 @@ class Party:
             welcome.reblinded, welcome.blinded = psi.answer(request.blinded, ids)
         return welcome
 
-    def _prepare(self, instruction: m.Instruction, request: m.Prepare, shelf: Shelf) -> m.Reply:
-        from mivfl_flwr.maths.sketches import Sketcher
+    def _prepare(
+        self, instruction: m.Instruction, request: m.Prepare, state: PartyState
+    ) -> m.Reply:
+        from mivfl_flwr.models.sketches import Sketcher
 
         data, training_ids = self._data(instruction), list(compress(request.ids, request.training))
         encoders, notes = data.fit_encoders(
@@ -138,7 +152,7 @@ class Party:
         reply = m.Prepared(
             features=data.features(encoders, ids, sketcher),
             excluded=[name for name in request.exclude if data.named(name)],
-            notes=notes + data.remarks(encoders, data.ids()),
+            notes=notes + data.notes(encoders, data.ids()),
         )
         if request.dry:
             return reply
@@ -155,45 +169,47 @@ class Party:
             background=background,
             background_weights=weights,
         )
-        if self.network is not None:
-            from mivfl_flwr.party.workbench import Workbench
-
-            Workbench(model, self.network).try_out()
+        self._learner(request.method).start(model)
         inputs, policy = data.encode(encoders, request.ids), self.policy.digest()
-        shelf.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
-        shelf.after(instruction.step, Snapshot(best=model))
+        state.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
+        state.after(instruction.step, Snapshot(best=model))
         return reply
 
     def _explain(
-        self, instruction: m.Instruction, request: m.Predict | m.Nominate | m.Justify, shelf: Shelf
+        self, instruction: m.Instruction, request: m.ExplainingRequest, state: PartyState
     ) -> m.Reply:
-        """The first of these three steps encodes the rows, and the last throws them away."""
-        from mivfl_flwr.party import steps
-
-        first, notes = isinstance(request, m.Predict), []
+        """The first step of explaining encodes the rows, and the last throws them away."""
+        first, notes = isinstance(request, m.GetOutputs), []
+        saving = isinstance(request, m.GetOutputs) and request.save
         named = derive(instruction.dataset or "", *request.ids)
-        if isinstance(request, m.Predict) and request.save:
-            steps.save(instruction, shelf, self.network, tested=named)
-        model, date = self._model(shelf), self.modified(instruction.dataset)
+        if saving:
+            self._finish(instruction, state, tested=named)
+        model, date = self._model(state), self.modified(instruction.dataset)
         if named != model.tested or "train" not in self.policy.actions:
             self.policy.admit_rows(len(set(request.ids)))
         key = derive(named, date or "", self.options(), self.policy.digest())
-        if first or (rows := shelf.recall(key)) is None:
+        if first or (rows := state.recall(key)) is None:
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
             rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
-            if (cap := self.policy.max_scored) is not None and not shelf.count(request.ids, cap):
+            if (cap := self.policy.max_scored) is not None and not state.count(request.ids, cap):
                 refuse(f"more than {cap:,} rows to be scored by one model", "max-scored")
-            if isinstance(request, m.Predict) and not request.save:  # training has remarked
-                notes = data.remarks(model.encoders, request.ids)
+            if first and not saving:  # training has made its notes
+                notes = data.notes(model.encoders, request.ids)
         if first and date:
-            shelf.remember(key, rows)
+            state.remember(key, rows)
         try:
-            reply = steps.explain(request, model, rows, notes, self.network)
+            reply = self._learner(model.method).explain(request, model, rows.inputs)
         finally:
-            if isinstance(request, m.Justify) or getattr(request, "signed", False):
-                shelf.forget(key)
-        match request, reply, model.encoders:
-            case m.Nominate() as asked, m.Scores() as scores, Vocabulary() as vocabulary:
-                words.disclose(asked, scores, vocabulary, rows.inputs, self.key, model.model)
-        return reply
+            if m.ends_explaining(request):
+                state.forget(key)
+        return reply.model_copy(update={"notes": notes}) if notes else reply
+
+    def _finish(self, instruction: m.Instruction, state: PartyState, *, tested: int) -> None:
+        """Turn the last snapshot into the finished model, unless that has been done."""
+        if not state.finished:
+            snapshot = state.before(instruction.step)
+            self._learner(snapshot.best.method).finish(instruction.notices, snapshot)
+            snapshot.best.tested = tested
+            state.finish(snapshot.best)
+        state.tidy()

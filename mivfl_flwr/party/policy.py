@@ -7,13 +7,13 @@ from typing import Any, NoReturn, Self
 
 from pydantic import Field
 
-from mivfl_flwr import messages as m
+from mivfl_flwr.config.settings import Choices
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.sources import modified
+from mivfl_flwr.io.tables.cells import fold, tidy
 from mivfl_flwr.party.model import PartyModel
+from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
-from mivfl_flwr.settings import Choices
-from mivfl_flwr.sources import modified
-from mivfl_flwr.tables.cells import fold, tidy
 
 
 class Policy(Choices):
@@ -82,28 +82,60 @@ class Policy(Choices):
         return re.sub(quoted, lambda found: aliases[found[0].casefold()], text, flags=re.IGNORECASE)
 
     def admit(self, request: m.Request, *, by_position: bool, keyed: bool) -> None:
-        """Refuse a request that asks for more than is allowed."""
+        """Refuse a request that asks for more than is allowed, or that is not known here."""
+        if isinstance(request, m.Prepare | m.TrainingRequest) and "train" not in self.actions:
+            refuse("to train", "actions")
         match request:
-            case m.Hello(action=action) if action not in self.actions:
-                refuse(f"to {action}", "actions")
-            case m.Hello(blinded=None) if not (self.plain_ids or by_position):
-                refuse("IDs to leave in the clear. Set alignment to psi", "plain-ids")
-            case m.Prepare() | m.Train() | m.FitExplainer() | m.Propagate():
-                self._admit_training(request)
-            case m.Justify(effects=True) | m.Nominate(signed=True) if not self.effects:
-                refuse("effects to leave", "effects")
-            case m.Nominate(words=True) if not self.words:
-                refuse("words to leave", "words")
-            case m.Nominate(tags=True) if not self.tags(keyed=keyed):
-                refuse("the tags of words to leave", "plain-tags" if self.sketches else "sketches")
-        judged = getattr(request, "probe", None) or m.JUDGE in getattr(request, "drills", ())
-        if judged and not self.effects:
-            refuse("the judge's outputs to leave, which give effects away", "effects")
+            case m.RollCall() | m.FitExplainer() | m.GetOutputs():
+                pass
+            case m.Hello():
+                if request.action not in self.actions:
+                    refuse(f"to {request.action}", "actions")
+                if request.blinded is None and not by_position:
+                    self.require("plain-ids", "IDs to leave in the clear. Set alignment to psi")
+            case m.Prepare():
+                if len(set(request.ids)) < self.min_intersection:
+                    refuse(
+                        f"a run on fewer than {self.min_intersection:,} rows", "min-intersection"
+                    )
+                if request.embedding:
+                    self.require("embeddings", "embeddings to leave. Set head to additive")
+                if request.sketched is not None:
+                    self.require("sketches", "sketches to leave")
+            case m.Train():
+                if request.judge or m.JUDGE in request.predictors:
+                    self.require("effects", "the judge's outputs to leave, which give effects away")
+            case m.Propagate():
+                if request.batch.mask is not None:
+                    self.require("effects", "slopes to leave, which are effects")
+                if m.SUPPRESSOR in request.networks:
+                    self.require("embeddings", "adversarial suppression, which sends embeddings")
+            case m.GetScores():
+                if request.signed:
+                    self.require("effects", "effects to leave")
+                if request.words:
+                    self.require("words", "words to leave")
+                if request.tags and not self.tags(keyed=keyed):
+                    refuse(
+                        "the tags of words to leave", "plain-tags" if self.sketches else "sketches"
+                    )
+            case m.GetEffects():
+                if request.effects or request.judge:
+                    self.require("effects", "effects to leave, or the judge's outputs")
+            case _:
+                raise MIVFLError(f"Its policy knows no request {request.kind!r}, and refuses it.")
+
+    def require(self, line: str, what: str) -> None:
+        """Refuse `what` unless a switch of the policy is on."""
+        if not getattr(self, line.replace("-", "_")):
+            refuse(what, line)
 
     def admit_model(self, model: PartyModel) -> None:
         """Refuse a model that was trained under a looser policy."""
-        if model.embedding and not self.embeddings:
-            refuse("embeddings to leave, and this model needs them. Train again", "embeddings")
+        if model.embedding:
+            self.require(
+                "embeddings", "embeddings to leave, and this model needs them. Train again"
+            )
         if not all(self.allows(encoder.name) for encoder in model.columns):
             refuse("a column that this model reads. Train again", "columns")
 
@@ -115,23 +147,6 @@ class Policy(Choices):
             refuse(f"a run on fewer than {self.min_intersection:,} rows", "min-intersection")
         if 0 < rows < (self.min_scored or 0):
             refuse(f"fewer than {self.min_scored:,} rows to be scored", "min-scored")
-
-    def _admit_training(self, request: m.Prepare | m.Train | m.FitExplainer | m.Propagate) -> None:
-        match request:
-            case _ if "train" not in self.actions:
-                refuse("to train", "actions")
-            case m.Prepare(ids=ids) if len(set(ids)) < self.min_intersection:
-                refuse(f"a run on fewer than {self.min_intersection:,} rows", "min-intersection")
-            case m.Prepare(embedding=width) if width and not self.embeddings:
-                refuse("embeddings to leave. Set head to additive", "embeddings")
-            case m.Prepare(sketched=rows) if rows is not None and not self.sketches:
-                refuse("sketches to leave", "sketches")
-            case m.Prepare(method="paper") if not self.effects:
-                refuse("the paper method, whose slopes are effects", "effects")
-            case m.Propagate(batch=batch) if batch.mask is not None and not self.effects:
-                refuse("slopes to leave, which are effects", "effects")
-            case m.Propagate(networks=names) if m.SUPPRESSOR in names and not self.embeddings:
-                refuse("adversarial suppression, which sends embeddings", "embeddings")
 
 
 SIMULATED = Policy(plain_ids=True, plain_tags=True)

@@ -10,12 +10,12 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.results import Results
+from mivfl_flwr.io.storage import write_atomically
+from mivfl_flwr.io.tables.writing import read_csv
 from mivfl_flwr.report import reasons, wording
 from mivfl_flwr.report.charts import Chart
-from mivfl_flwr.report.exhibits import Exhibits
-from mivfl_flwr.results import Results
-from mivfl_flwr.storage import write_atomically
-from mivfl_flwr.tables.writing import read_csv
+from mivfl_flwr.report.overlays import Overlays
 
 MOST_ROWS, MOST_REASONS = 10_000, 100_000  # that the page can look up
 MOST_COLUMNS = 500
@@ -39,26 +39,26 @@ _TEMPLATES.filters |= {
 }
 
 
-def write_report(results: Results, folder: Path, exhibits: Exhibits | None = None) -> None:
+def write_report(results: Results, folder: Path, overlays: Overlays | None = None) -> None:
     """Write the page, with ISI's readings if `mivfl compare` left them in the folder."""
-    figures, explanations = results.metrics, results.explanations
+    metrics, explanations = results.metrics, results.explanations
     ranking, stand_ins = reasons.ranking(explanations), reasons.stand_ins(results.overlaps)
     lookup, heat = _lookup(results), None
     if len(explanations):
         heat = reasons.heat(results.predictions, explanations, HEAT_ROWS, HEAT_COLUMNS)
     page = _TEMPLATES.get_template("page.html.md").render(
-        figures=figures,
-        evidence=figures.get("evidence") or {},
-        colours=reasons.colours([*figures["parties"], *figures["away"]]),
+        metrics=metrics,
+        evidence=metrics.get("evidence") or {},
+        colours=reasons.colours([*metrics["parties"], *metrics["away"]]),
         ranking=ranking.head(MOST_COLUMNS).to_dict("records"),
         unranked=max(0, len(ranking) - MOST_COLUMNS),
         unnamed=_unnamed(results.columns, ranking, stand_ins),
         stand_ins=stand_ins,
         heat=heat,
-        exhibits=exhibits,
-        said=_said(results, [*(exhibits or ())]),
+        overlays=overlays,
+        said=_said(results, [*(overlays or ())]),
         grids=reasons.grids(ranking, results.columns),
-        charts=_charts(figures),
+        charts=_charts(metrics),
         lookup=lookup,
         listed=len(results.predictions),
         comparison=_comparison(folder),
@@ -68,8 +68,8 @@ def write_report(results: Results, folder: Path, exhibits: Exhibits | None = Non
 
 def _lookup(results: Results) -> dict[str, Any]:
     """Return the rows that the page can look up, with each column's name stored once."""
-    figures, predictions = results.metrics, results.predictions
-    ids = reasons.spaced(predictions["id"], min(MOST_ROWS, MOST_REASONS // figures["k"]))
+    metrics, predictions = results.metrics, results.predictions
+    ids = reasons.spaced(predictions["id"], min(MOST_ROWS, MOST_REASONS // metrics["k"]))
     said, statuses = _said(results, [*ids]), predictions["status"][ids.index]
     rows: dict[str, list[Any]] = {
         id_: [id_, said.get(id_), status, []] for id_, status in zip(ids, statuses, strict=True)
@@ -106,8 +106,8 @@ def _unnamed(
     return [column for column in dict.fromkeys(offered) if column not in named]
 
 
-def _charts(figures: dict[str, Any]) -> dict[str, Chart]:
-    evidence, charts = figures.get("evidence") or {}, {}
+def _charts(metrics: dict[str, Any]) -> dict[str, Chart]:
+    evidence, charts = metrics.get("evidence") or {}, {}
     if calibration := evidence.get("calibration"):
         bands = [(band["predicted"], band["observed"]) for band in calibration["bands"]]
         ends = [(said, said) for said, _ in (bands[0], bands[-1])]
@@ -115,8 +115,8 @@ def _charts(figures: dict[str, Any]) -> dict[str, Chart]:
     if curve := evidence.get("k_curve"):
         points = [(point["k"], point["loss"]) for point in curve]
         charts["k"] = Chart.of({"the judge, from the top k": points}, counted=True)
-    if losses := figures.get("validation_loss"):
-        names = {key: name.format(**figures) for key, name in wording.PREDICTORS.items()}
+    if losses := metrics.get("validation_loss"):
+        names = {key: name.format(**metrics) for key, name in wording.PREDICTORS.items()}
         lines = {names.get(key, key): [*enumerate(line, 1)] for key, line in losses.items()}
         charts["training"] = Chart.of(lines, counted=True)
     return charts

@@ -12,26 +12,26 @@ from mivfl_flwr.report import reasons, wording
 MOST_BARS = 20
 
 
-def columns(figures: wording.Figures, explanations: pd.DataFrame) -> Figure:
+def columns(metrics: wording.Metrics, explanations: pd.DataFrame) -> Figure:
     """Draw the leading columns, coloured by party."""
-    figure = _bars(figures, reasons.ranking(explanations), "share", "share of importance")
+    figure = _bars(metrics, reasons.ranking(explanations), "share", "share of importance")
     figure.axes[0].xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def row(figures: wording.Figures, prediction: dict[Any, Any], own: pd.DataFrame) -> Figure:
+def row(metrics: wording.Metrics, prediction: dict[Any, Any], own: pd.DataFrame) -> Figure:
     """Draw one row's signed effects, or its importances where an effect is withheld."""
     if own["effect"].isna().any():
-        figure = _bars(figures, own, "importance", "importance")
+        figure = _bars(metrics, own, "importance", "importance")
     else:
-        figure = _bars(figures, own, "effect", f"effect on {wording.effect_unit(figures)}")
-    title = f"ID {prediction['id']}: {wording.prediction(figures, prediction)}"
+        figure = _bars(metrics, own, "effect", f"effect on {wording.effect_unit(metrics)}")
+    title = f"ID {prediction['id']}: {wording.prediction(metrics, prediction)}"
     figure.suptitle(title, parse_math=False)
     return figure
 
 
-def _bars(figures: wording.Figures, table: pd.DataFrame, values: str, label: str) -> Figure:
-    table, colours = table.head(MOST_BARS), reasons.colours([*figures["parties"]])
+def _bars(metrics: wording.Metrics, table: pd.DataFrame, values: str, label: str) -> Figure:
+    table, colours = table.head(MOST_BARS), reasons.colours([*metrics["parties"]])
     figure = Figure(figsize=(7, 1.3 + 0.28 * len(table)), layout="constrained")
     axes = figure.add_subplot()
     axes.barh(range(len(table)), table[values], color=[colours[p] for p in table["party"]])

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.report import reasons
-from mivfl_flwr.tables.ids import canonical
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

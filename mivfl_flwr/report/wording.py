@@ -1,9 +1,11 @@
-"""How figures are put into words, for the report and the terminal alike."""
+"""How metrics are put into words, for the report and the terminal alike."""
 
 from collections.abc import Mapping
 from typing import Any
 
-Figures = Mapping[str, Any]
+from mivfl_flwr.notes import Note
+
+Metrics = Mapping[str, Any]
 
 SCORES = {
     "auroc": "AUROC",
@@ -48,13 +50,13 @@ def span(bounds: list[float] | None, digits: int = 4) -> str:
     return " to ".join(number(bound, digits) for bound in bounds) if bounds else "n/a"
 
 
-def scores_by_source(figures: Figures, comparison: Figures | None = None) -> dict[str, Figures]:
+def scores_by_source(metrics: Metrics, comparison: Metrics | None = None) -> dict[str, Metrics]:
     """Name each predictor's test scores, and after them any reference's."""
-    prefix, test = "MI-VFL, " if comparison else "", figures["test"]
-    named = {prefix + PREDICTORS[name].format(**figures): test[name] for name in test}
-    for status, scores in figures.get("test_by_status", {}).items():
+    prefix, test = "MI-VFL, " if comparison else "", metrics["test"]
+    named = {prefix + PREDICTORS[name].format(**metrics): test[name] for name in test}
+    for status, scores in metrics.get("test_by_status", {}).items():
         named[f"{prefix}all columns, {status} rows"] = scores
-    if then := figures.get("training_test"):
+    if then := metrics.get("training_test"):
         named["all columns, on training's test rows"] = then
     if comparison:
         named |= {f"{party} alone": scores for party, scores in comparison["alone"].items()}
@@ -63,26 +65,26 @@ def scores_by_source(figures: Figures, comparison: Figures | None = None) -> dic
     return named
 
 
-def prediction(figures: Figures, row: Mapping[Any, Any]) -> str:
+def prediction(metrics: Metrics, row: Mapping[Any, Any]) -> str:
     """Say what a scored line of predictions.csv predicts."""
-    if figures["task"] == "regression":
+    if metrics["task"] == "regression":
         text = f"{row['prediction']:.6g}"
     else:
         text = f"{row['prediction']} (probability {row['p_' + row['prediction']]:.3f})"
-    return text + (f"; reasons toward {figures['toward']} only" if figures.get("toward") else "")
+    return text + (f"; reasons toward {metrics['toward']} only" if metrics.get("toward") else "")
 
 
-def effect_unit(figures: Figures) -> str:
+def effect_unit(metrics: Metrics) -> str:
     """Say what a positive effect raises."""
-    if figures["task"] == "regression":
-        return str(figures["target"])
-    named = figures["positive_class"] or figures.get("toward")
-    return f"log-odds of {figures['target']} = {named}" if named else "log-odds of that class"
+    if metrics["task"] == "regression":
+        return str(metrics["target"])
+    named = metrics["positive_class"] or metrics.get("toward")
+    return f"log-odds of {metrics['target']} = {named}" if named else "log-odds of that class"
 
 
-def rows(figures: Figures) -> str:
+def rows(metrics: Metrics) -> str:
     """Count the rows that were used, and those that were not."""
-    count = figures["rows"]
+    count = metrics["rows"]
     text = f"{count['aligned']:,} rows aligned, {count['dropped']:,} dropped as a party lacks them"
     if count["partial"]:
         text += f", {count['partial']:,} used without some party"
@@ -91,7 +93,7 @@ def rows(figures: Figures) -> str:
     return text
 
 
-def leaving(terms: Figures) -> str:
+def leaving(terms: Metrics) -> str:
     """List what a party's policy lets the server see."""
     sketches = "keyed sketches" if terms["sketch_key"] else "sketches without a key"
     named = {"embeddings": "embeddings", "effects": "effects", "sketches": sketches}
@@ -99,13 +101,13 @@ def leaving(terms: Figures) -> str:
     return ", ".join(["logits", "scores", *(name for key, name in named.items() if terms[key])])
 
 
-def label_rates(figures: Figures) -> str | None:
+def label_rates(metrics: Metrics) -> str | None:
     """Compare the labels of matched and unmatched rows, if there are both."""
-    rates, positive = figures.get("label_rates"), figures["positive_class"]
+    rates, positive = metrics.get("label_rates"), metrics["positive_class"]
     if not rates or not all(part["rows"] for part in rates.values()):
         return None
 
-    def rate(part: Figures) -> str:
+    def rate(part: Metrics) -> str:
         if "mean" in part:
             return f"a mean of {part['mean']:.6g}"
         names = [positive] if positive else list(part["shares"])[:5]
@@ -118,8 +120,8 @@ def label_rates(figures: Figures) -> str | None:
     )
 
 
-def drift(figures: Figures) -> str | None:
-    if not (moved := figures.get("drift")):
+def drift(metrics: Metrics) -> str | None:
+    if not (moved := metrics.get("drift")):
         return None
     text = f"Against training's test rows, the scores' stability index is {moved['scores']:.3f}"
     if moved["reasons"] is not None:
@@ -127,32 +129,36 @@ def drift(figures: Figures) -> str | None:
     return text + "."
 
 
-def warnings(figures: Figures) -> list[str]:
-    noted = (note for note in figures["notes"] if "Warning: " in note)
-    return [found["text"] for found in figures.get("evidence", {}).get("warnings", [])] + [*noted]
+def notes(metrics: Metrics, level: str) -> list[str]:
+    return [str(Note(**note)) for note in metrics["note_details"] if note["level"] == level]
 
 
-def verdict(figures: Figures) -> list[str]:
+def warnings(metrics: Metrics) -> list[str]:
+    found = metrics.get("evidence", {}).get("warnings", [])
+    return [warning["text"] for warning in found] + notes(metrics, "warning")
+
+
+def verdict(metrics: Metrics) -> list[str]:
     """Say in a few sentences how good the model is, and whether its reasons hold."""
-    count, evidence, sentences = figures["rows"], figures.get("evidence"), []
-    if figures["action"] == "explain":
-        toward = f", with reasons toward {figures['toward']!r} only" if figures["toward"] else ""
+    count, evidence, sentences = metrics["rows"], metrics.get("evidence"), []
+    if metrics["action"] == "explain":
+        toward = f", with reasons toward {metrics['toward']!r} only" if metrics["toward"] else ""
         lost = f" {count['dropped']:,} could not be scored." if count["dropped"] else ""
         sentences += [f"{count['aligned']:,} rows were scored and explained{toward}.{lost}"]
     if evidence:
         name = evidence["score"]
-        score, bounds = figures["test"]["all_features"][name], evidence["intervals"]["all_features"]
+        score, bounds = metrics["test"]["all_features"][name], evidence["intervals"]["all_features"]
         sentences.append(
-            f"On {count['test']:,} {'held-out' if figures['action'] == 'train' else 'labelled'} "
+            f"On {count['test']:,} {'held-out' if metrics['action'] == 'train' else 'labelled'} "
             f"rows the model's {SCORES[name]} is {number(score, 3)} (95% interval "
             f"{span(bounds[name], 3)}), where chance is {0.5 if name == 'auroc' else 0}."
         )
     if evidence and (judged := evidence.get("faithfulness")):
-        sentences += [_faithfulness(figures["k"], judged), _parties(evidence["parties"])]
-    return [sentence for sentence in (*sentences, drift(figures)) if sentence]
+        sentences += [_faithfulness(metrics["k"], judged), _parties(evidence["parties"])]
+    return [sentence for sentence in (*sentences, drift(metrics)) if sentence]
 
 
-def _faithfulness(k: int, judged: Figures) -> str:
+def _faithfulness(k: int, judged: Metrics) -> str:
     def compared(rival: str) -> str:
         low, high = judged[rival]["excess_interval"]
         return "better than" if low > 0 else "worse than" if high < 0 else "no better than"
@@ -163,7 +169,7 @@ def _faithfulness(k: int, judged: Figures) -> str:
     )
 
 
-def _parties(parties: Mapping[str, Figures]) -> str:
+def _parties(parties: Mapping[str, Metrics]) -> str:
     useful = [party for party, found in parties.items() if found["verdict"] == "useful"]
     if not any("worth" in found for found in parties.values()):
         return "There are too few test rows to say what each party is worth."

@@ -8,19 +8,19 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mivfl_flwr import Settings, psi
-from mivfl_flwr.config import RunConfig
-from mivfl_flwr.partition import DEMO_TARGET, demo_tables
-from mivfl_flwr.results import read_figures
-from mivfl_flwr.tables.writing import write_csv
-from simulations.engines import local
+from mivfl_flwr import Settings, local
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
+from mivfl_flwr.io.results import read_metrics
+from mivfl_flwr.io.tables.writing import write_csv
+from mivfl_flwr.protocol import psi
+from mivfl_flwr.server.dispatch import job_for
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started
 from simulations.experiments.lab import Figures, Lab, Trial
-from simulations.experiments.sheets import Sheet, means
+from simulations.experiments.tables import ResultTable, means
 from simulations.scaffold import write_project
-from strategies.dispatch import job_for
 
 BARE = {"serverapp": f"{__package__}.bare:server", "clientapp": f"{__package__}.bare:client"}
 IDS, PARTIES = 100_000, 3
@@ -63,10 +63,8 @@ class DeployedTrial(Trial):
             with _deployment(home, files) as environment:
                 for app in ("bare", "ours"):
                     flwr_run(home / app, environment, None)
-            least, ours = (
-                float((home / "seconds").read_text()),
-                read_figures(home / "run")["seconds"],
-            )
+            least = float((home / "seconds").read_text())
+            ours = read_metrics(home / "run")["seconds"]
         return {
             "bare": least / trips,
             "ours": ours / trips,
@@ -110,7 +108,7 @@ class IntersectionTrial(DeployedTrial):
         return {"party": answering / PARTIES, "server": time.process_time() - start - answering}
 
 
-def exhibits(lab: Lab) -> list[Sheet]:
+def outputs(lab: Lab) -> list[ResultTable]:
     trips, intersection = [DeployedTrial("demo", 0)], [IntersectionTrial("generated", 0)]
     rows = {
         "a round trip of a ClientApp that only imports torch": means(trips, ["bare"]),
@@ -120,4 +118,4 @@ def exhibits(lab: Lab) -> list[Sheet]:
         f"intersecting {IDS:,} IDs, at each of three parties": means(intersection, ["party"]),
         "the same, at the server": means(intersection, ["server"]),
     }
-    return [Sheet("Deployed", ["seconds"], rows, 2)]
+    return [ResultTable("Deployed", ["seconds"], rows, 2)]

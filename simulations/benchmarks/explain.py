@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import baselines, federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
-from simulations.experiments.sheets import Sheet, means
+from simulations.experiments.tables import ResultTable, means
 
 SETS = ("D3-2", "D2-5")
 ROWS = 200  # that each library explains, and on which FIA is compared
@@ -37,7 +37,7 @@ class ExplainTrial(VerticalTrial):
         return figures
 
 
-def exhibits(lab: Lab) -> list[Sheet]:
+def outputs(lab: Lab) -> list[ResultTable]:
     baselines.require_libraries()
     rows = {
         f"{data}, {label}": means(
@@ -47,4 +47,4 @@ def exhibits(lab: Lab) -> list[Sheet]:
         for name, label in (OURS | PEERS).items()
     }
     columns = ["rows a second", "FIA (%)", "times our choosing", "times ours with effects"]
-    return [Sheet("Explaining", columns, rows, (1, 1, 0, 0))]
+    return [ResultTable("Explaining", columns, rows, (1, 1, 0, 0))]

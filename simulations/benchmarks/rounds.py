@@ -11,18 +11,18 @@ import torch
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
-from mivfl_flwr.messages import ALL
-from mivfl_flwr.party.dataset import Dataset
-from mivfl_flwr.party.model import Shelf
-from mivfl_flwr.party.workbench import Workbench
+from mivfl_flwr.local import direct
+from mivfl_flwr.party.data.tables import TableData
+from mivfl_flwr.party.networks.builder import NetworkBuilder
+from mivfl_flwr.party.state import PartyState
+from mivfl_flwr.protocol.messages import ALL
 from simulations.benchmarks import split_learning
 from simulations.benchmarks.split_learning import Point
 from simulations.datasets.vertical import VerticalData
-from simulations.engines.local import direct
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import baselines, federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
-from simulations.experiments.sheets import Picture, Sheet, means
+from simulations.experiments.tables import Picture, ResultTable, means
 
 SETS = ("credit-card", "D3-2", "D3-5")
 PLAIN = "split learning"
@@ -61,26 +61,28 @@ def _summary(curve: list[Point], target: float | None = None) -> Figures:
 def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
     """Score each predictor that the server keeps, by looking into the parties' folders."""
     job, tables = federated.training(data, **settings), federated.tables(data)
-    datasets, state, looks = {p: Dataset(t, "id") for p, t in tables.items()}, job.state, 0
+    datasets, state, looks = {p: TableData(t, "id") for p, t in tables.items()}, job.state, 0
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
         exchange = direct(federated.clients(tables, Path(folder)))
         while state.stage <= TRAINING:
-            job.absorb(exchange(job.instructions()))
-            if looks == (looks := len(state.losses.get(ALL, ()))) or state.stale(ALL):
+            job.step(exchange)
+            if looks == (looks := len(state.training.losses.get(ALL, ()))) or state.training.stale(
+                ALL
+            ):
                 continue
-            outputs, ids = [], state.findings.ids
+            outputs, ids = [], state.explained.ids
             for party, own in datasets.items():
-                snapshot = Shelf(Path(folder, party), state.model.id, party).before(state.step)
-                bench = Workbench(snapshot.best, None)
-                rows = bench.rows(own.encode(snapshot.best.columns, ids))
-                outputs.append(rows.outputs(bench.network(ALL, snapshot.latest[ALL])))
+                snapshot = PartyState(Path(folder, party), state.model.id, party).before(state.step)
+                builder = NetworkBuilder(snapshot.best)
+                rows = builder.rows(own.encode(snapshot.best.columns, ids))
+                outputs.append(rows.outputs(builder.network(ALL, snapshot.latest[ALL])))
             with torch.no_grad():
                 logits = state.model.head(state.model.heads[ALL])(outputs)
             auroc = roc_auc_score(data.labels[np.array(ids, int)], logits)
             yield state.round_trips, state.bytes, float(auroc)
 
 
-def exhibits(lab: Lab) -> list[Sheet | Picture]:
+def outputs(lab: Lab) -> list[ResultTable | Picture]:
     trials: dict[str, VerticalTrial] = {}
     for data in SETS:
         trials[f"{data}: {PLAIN}"] = PlainTrial(data, 0)
@@ -89,8 +91,8 @@ def exhibits(lab: Lab) -> list[Sheet | Picture]:
                 trials[f"{data}: {name}"] = RoundsTrial(data, 0, settings=settings)
     rows = {name: means([trial], ["auroc", "trips", "megabytes"]) for name, trial in trials.items()}
     title = f"Until within {MARGIN} of split learning's best AUROC"
-    sheet = Sheet(title, ["best AUROC", "exchanges", "MB"], rows, (4, 0, 0))
-    return [sheet, Picture("", trials, _draw)]
+    table = ResultTable(title, ["best AUROC", "exchanges", "MB"], rows, (4, 0, 0))
+    return [table, Picture("", trials, _draw)]
 
 
 def _draw(results: dict[str, Figures]) -> Figure:

@@ -12,12 +12,12 @@ import pyarrow as pa
 from pyarrow import csv
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.results import read_figures
+from mivfl_flwr.io.results import read_metrics
 from mivfl_flwr.seeds import generator
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
 from simulations.experiments.lab import Figures, Lab, Trial
-from simulations.experiments.sheets import Sheet, means
+from simulations.experiments.tables import ResultTable, means
 
 RELEVANT = 20  # columns, which are dealt round the parties
 # Its parent's memory would count toward the peak of a process that was started from here.
@@ -52,7 +52,7 @@ class ScaleTrial(Trial):
                 output = process.communicate()[0]
             if process.returncode:
                 raise MIVFLError(f"The run failed:\n{output[-1000:]}")
-            seconds, metrics = time.perf_counter() - start, read_figures(folder / "run")
+            seconds, metrics = time.perf_counter() - start, read_metrics(folder / "run")
         return {
             "seconds": seconds,
             "gigabytes": int(output.split()[-1]) * (1 if sys.platform == "darwin" else 1024) / 1e9,
@@ -79,7 +79,7 @@ class ScaleTrial(Trial):
         return flags
 
 
-def exhibits(lab: Lab) -> list[Sheet]:
+def outputs(lab: Lab) -> list[ResultTable]:
     base = ScaleTrial("generated", 0)
     cases = {
         "10,000 rows, 100 columns, 5 parties, 2 classes": base,
@@ -93,4 +93,4 @@ def exhibits(lab: Lab) -> list[Sheet]:
     figures = ["seconds", "gigabytes", "megabytes", "round_trips", "auroc"]
     rows = {name: means([trial], figures) for name, trial in cases.items()}
     columns = ["seconds", "peak GB", "MB sent", "round trips", "AUROC"]
-    return [Sheet("Scale", columns, rows, (0, 2, 0, 0, 4))]
+    return [ResultTable("Scale", columns, rows, (0, 2, 0, 0, 4))]

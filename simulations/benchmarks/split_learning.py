@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as loss
 
-from mivfl_flwr.maths.tensors import repeatable
+from mivfl_flwr.models.tensors import repeatable
+from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
 from simulations.datasets.vertical import VerticalData
-from strategies.splits import TEST, TRAIN, VALIDATION
 
 WIDTH = 64
 RATES = (0.01, 0.03)  # of Adam: Flower's example has the first
@@ -25,7 +25,7 @@ Point = tuple[int, int, float]
 """Exchanges, bytes and test AUROC."""
 
 
-class Network(nn.Module):
+class SplitNetwork(nn.Module):
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
         self.widths = widths
@@ -49,12 +49,12 @@ def tuned(data: VerticalData, split: NDArray[Any], seed: int, steps: int) -> lis
 def _train(
     data: VerticalData, split: NDArray[Any], rate: float, steps: int
 ) -> Iterator[tuple[float, Point]]:
-    table = data.features[list(np.concatenate(data.hands))].to_numpy(np.float32)
+    table = data.features[list(np.concatenate(data.party_columns))].to_numpy(np.float32)
     scaled = (table - table[split == TRAIN].mean(0)) / table[split == TRAIN].std(0)
     x, y = torch.tensor(scaled).clamp(-5, 5), torch.tensor(data.labels).float()
-    network = Network([len(hand) for hand in data.hands])
+    network = SplitNetwork([len(hand) for hand in data.party_columns])
     optimiser, losses = torch.optim.Adam(network.parameters(), rate), []
-    size = 2 * 4 * WIDTH * len(data.hands) * int((split == TRAIN).sum())
+    size = 2 * 4 * WIDTH * len(data.party_columns) * int((split == TRAIN).sum())
     for step in range(1, steps + 1):
         optimiser.zero_grad()
         loss(network(x[split == TRAIN]), y[split == TRAIN]).backward()

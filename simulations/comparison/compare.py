@@ -8,31 +8,29 @@ from typing import Any
 
 import pandas as pd
 
-from mivfl_flwr.config import RunConfig
+from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.errors import PartyError
-from mivfl_flwr.messages import ALL, SELECTED
-from mivfl_flwr.party.dataset import Dataset
-from mivfl_flwr.party.opening import kind_of
+from mivfl_flwr.io.results import Results
+from mivfl_flwr.io.tables.writing import read_csv, write_csv
+from mivfl_flwr.party.data.opening import kind_of
+from mivfl_flwr.party.data.tables import TableData
+from mivfl_flwr.progress import OnProgress, Progress
+from mivfl_flwr.protocol.messages import ALL, SELECTED
 from mivfl_flwr.report.page import write_report
-from mivfl_flwr.results import Results
-from mivfl_flwr.tables.writing import read_csv, write_csv
 from simulations.comparison import references
 from simulations.comparison.pool import Pool
 from simulations.engines.resources import Resources
-from strategies.job import Progress
 
 WARNING = "The references pool the parties' columns and labels, so this is for simulations only."
 
 
 def require_tables(config: RunConfig) -> None:
     for party, file in zip(config.parties, config.data, strict=True):
-        if (found := kind_of(file, config.for_file(party)[1])) is not Dataset:
+        if (found := kind_of(file, config.file(party).reading)) is not TableData:
             raise PartyError(party, f"It holds {found.kind}, and the references read only tables.")
 
 
-def compare(
-    run: Path, config: RunConfig, resources: Resources, report: Callable[[Progress], None]
-) -> None:
+def compare(run: Path, config: RunConfig, resources: Resources, report: OnProgress) -> None:
     """Fit every reference as a Ray task on the run's split, and write the comparison there."""
     pool = Pool.of(run, config)
     tasks: list[Callable[[], Any]] = [

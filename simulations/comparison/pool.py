@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mivfl_flwr import folders
-from mivfl_flwr.config import LABELS, RunConfig
-from mivfl_flwr.party.dataset import Dataset
-from mivfl_flwr.party.encoding import Encoder
-from mivfl_flwr.party.model import Shelf
-from mivfl_flwr.tables.table import Table
-from strategies.labels import Labels
-from strategies.model import ServerModel, load_model
-from strategies.splits import SPLIT_NAMES
+from mivfl_flwr.config.files import LABELS
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.io import folders
+from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.party.data.tables import TableData
+from mivfl_flwr.party.encoders.columns import Encoder
+from mivfl_flwr.party.state import PartyState
+from mivfl_flwr.server.labels.labels import Labels
+from mivfl_flwr.server.labels.splits import SPLIT_NAMES
+from mivfl_flwr.server.model import ServerModel, load_model
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,17 @@ class Pool:
         ids = rows.ids("id")
         encoders, values = {}, {}
         for party, file in zip(config.parties, config.data, strict=True):
-            data = Dataset(file, *config.for_file(party))
+            data = TableData(file, config.file(party).id, config.file(party).reading)
             held = pd.Index(ids).isin(data.ids())
-            saved = Shelf(folders.party_folder(run, party), model.id, party).model()
+            saved = PartyState(folders.party_folder(run, party), model.id, party).model()
             for position, encoder in zip(model.positions(party), saved.columns, strict=True):
                 if not model.columns[position].muted:
                     encoders[position], values[position] = encoder, np.full(len(ids), np.nan)
                     values[position][held] = data.values(encoder, list(compress(ids, held)))
-        key, reading = config.for_file(LABELS)
-        labels = Labels(config.labels or "", model.target.name, key, config.settings, reading)
+        own = config.file(LABELS)
+        labels = Labels(
+            config.labels or "", model.target.name, own.id, config.settings, own.reading
+        )
         split = np.array([SPLIT_NAMES.index(name) for name in rows.cells("split")])
         return cls(model, ids, split, labels.of(ids), encoders, pd.DataFrame(values))
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from isi import plots
 from isi.base import Adaptability
-from mivfl_flwr.party.encoding import Numeric
-from mivfl_flwr.tables.writing import write_csv
+from mivfl_flwr.io.tables.writing import write_csv
+from mivfl_flwr.party.encoders.columns import Numeric
+from mivfl_flwr.server.labels.splits import TRAIN
 from simulations.comparison.pool import Pool
-from strategies.splits import TRAIN
 
 MOST_ROWS = 2000  # over which a reading is averaged
 MOST_LEVELS = 5  # of a category, whose impacts are given

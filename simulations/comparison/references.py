@@ -12,15 +12,16 @@ from scipy.special import logit
 from sklearn import ensemble
 
 from isi import ISIClassifier, ISIRegressor
-from mivfl_flwr.config import RunConfig
-from mivfl_flwr.devices import assigned_device
-from mivfl_flwr.messages import ALL
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.local import direct
+from mivfl_flwr.party.client import simulated_party
+from mivfl_flwr.party.devices import assigned_device
+from mivfl_flwr.protocol.messages import ALL
+from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.server.labels.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
+from mivfl_flwr.server.pipelines import Training
 from simulations.comparison import readings
 from simulations.comparison.pool import Pool
-from simulations.engines.local import client, direct
-from strategies import scoring
-from strategies.pipelines import Training
-from strategies.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
 
 Scores = dict[str, float | None]
 
@@ -59,7 +60,8 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     )
     job = Training(labels, target.name, [party], model.id_column, settings)
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-        job.run(direct({party: client(config, party, Path(folder))}))
+        file = config.data[config.parties.index(party)]
+        job.run(direct({party: simulated_party(party, file, Path(folder), config.file(party))}))
     scores: Scores = job.results().metrics["test"][ALL]
     return scores
 

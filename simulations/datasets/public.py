@@ -68,8 +68,8 @@ def public(name: str, folder: Path, seed: int) -> VerticalData:
         features, labels, parties, k = table.iloc[:, :-1], table.iloc[:, -1], 10, 250
     else:
         return _fate(name, folder)
-    hands = deal(list(features.columns), parties, seed)
-    return VerticalData(features, labels.to_numpy(int), hands, k)
+    party_columns = deal(list(features.columns), parties, seed)
+    return VerticalData(features, labels.to_numpy(int), party_columns, k)
 
 
 def _fate(name: str, folder: Path) -> VerticalData:
@@ -80,5 +80,5 @@ def _fate(name: str, folder: Path) -> VerticalData:
     )
     # The two files list the same IDs in the same order, and reuse each other's column names.
     own = [guest.iloc[:, 2:].add_prefix("guest "), host.iloc[:, 1:].add_prefix("host ")]
-    hands = [list(table.columns) for table in own]
-    return VerticalData(pd.concat(own, axis=1), guest.iloc[:, 1].to_numpy(), hands, k=5)
+    party_columns = [list(table.columns) for table in own]
+    return VerticalData(pd.concat(own, axis=1), guest.iloc[:, 1].to_numpy(), party_columns, k=5)

@@ -49,7 +49,7 @@ def synthetic(name: str, seed: int, rows: int = ROWS) -> VerticalData:
     return VerticalData(
         features=pd.DataFrame(x, columns=columns),
         labels=(random.logistic(size=rows) < exponent).astype(int),
-        hands=deal(columns, parties, seed),
+        party_columns=deal(columns, parties, seed),
         k=k,
         relevant=pd.DataFrame(relevant, columns=columns),
         switch=columns[-1] if kind == 3 else None,

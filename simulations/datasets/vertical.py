@@ -17,7 +17,7 @@ class VerticalData:
 
     features: pd.DataFrame
     labels: NDArray[Any]
-    hands: list[list[str]]
+    party_columns: list[list[str]]
     k: int
     relevant: pd.DataFrame | None = None  # bool, like `features`: what decides each row
     switch: str | None = None  # the column that says which columns those are
@@ -36,13 +36,13 @@ class VerticalData:
         `ranked` lists the important columns, best first. The rest of them are dealt at
         random, and unimportant ones fill up to the old total as far as there is room.
         """
-        random, parties = generator(seed, "overlap"), len(self.hands)
+        random, parties = generator(seed, "overlap"), len(self.party_columns)
         shared, own = list(ranked[:count]), list(ranked[count:])
         spare = [name for name in self.features.columns if name not in ranked]
         room = max(0, self.features.shape[1] - parties * count - len(own))
         own += random.permutation(spare)[:room].tolist()
-        hands = [[*shared, *hand] for hand in deal(own, parties, seed)]
-        return replace(self, hands=hands, shared=shared)
+        party_columns = [[*shared, *hand] for hand in deal(own, parties, seed)]
+        return replace(self, party_columns=party_columns, shared=shared)
 
 
 def deal(columns: Sequence[str], parties: int, seed: int) -> list[list[str]]:

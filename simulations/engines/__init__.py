@@ -1,17 +1,15 @@
 """Ways to run a job with every party simulated."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from mivfl_flwr import folders
-from mivfl_flwr.config import RunConfig
+from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.errors import PartyError
+from mivfl_flwr.io import folders
+from mivfl_flwr.progress import OnProgress
 from simulations.engines.resources import Resources
-
-if TYPE_CHECKING:
-    from strategies.job import Progress
 
 Engine = Literal["local", "simulation"]
 
@@ -22,15 +20,16 @@ def running(
     out: Path,
     engine: Engine,
     resources: Resources,
-    report: "Callable[[Progress], None]",
+    report: OnProgress,
     contents: str | None = None,
 ) -> Iterator[Path]:
     """Train or explain, and yield the draft of `out`, which appears only if all succeeds.
 
     `contents` is the pattern of the files in it, if the caller adds some.
     """
-    from simulations.engines import flower, local  # torch is slow to import, and --help is not
-    from strategies.dispatch import job_for
+    from mivfl_flwr import local  # torch is slow to import, and --help is not
+    from mivfl_flwr.server.dispatch import job_for
+    from simulations.engines import flower
 
     resources.check()
     job = job_for(config)

@@ -9,26 +9,24 @@ import re
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import tomli_w
 
-from mivfl_flwr.config import RunConfig
+from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.progress import OnProgress, Progress
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started
 from simulations.engines.resources import Resources
 from simulations.scaffold import write_project
-from strategies.job import Progress
 
 CONNECTION = "mivfl"
 
 
-def run(
-    config: RunConfig, folder: Path, resources: Resources, report: Callable[[Progress], None] | None
-) -> None:
+def run(config: RunConfig, folder: Path, resources: Resources, report: OnProgress | None) -> None:
     """Run `config` as a Flower simulation, and write its output to `folder`."""
     # Flower's processes have another home and folder.
     settings = config.settings.model_copy(update={"label_secret": config.settings.secret_file})
@@ -67,7 +65,7 @@ def write_connection(home: Path, port: int, security: dict[str, str | bool]) -> 
 
 
 def flwr_run(
-    app: Path, environment: dict[str, str], report: Callable[[Progress], None] | None, *flags: str
+    app: Path, environment: dict[str, str], report: OnProgress | None, *flags: str
 ) -> None:
     """Run an app to its end, and raise its error: `flwr run` exits with 0 either way."""
     tail: deque[str] = deque(maxlen=8)

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
+from mivfl_flwr.config.settings import Choices
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.settings import Choices
 from simulations.engines.offline import offline_environment
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from mivfl_flwr import __version__
-from mivfl_flwr.storage import write_atomically
+from mivfl_flwr.io.storage import write_atomically
+from mivfl_flwr.progress import OnProgress, Progress
 from simulations.engines.resources import Resources
-from strategies.job import Progress
 
 Figures = dict[str, Any]
 Seeds = Callable[[int], range]
@@ -55,7 +55,7 @@ class Lab:
         figures: Figures = json.loads(self._file(trial).read_text())["figures"]
         return figures
 
-    def complete(self, trials: Sequence[Trial], report: Callable[[Progress], None]) -> None:
+    def complete(self, trials: Sequence[Trial], report: OnProgress) -> None:
         """Run the trials that have no result yet."""
         wanted = dict.fromkeys([*trials, *(trial.guide for trial in trials if trial.guide)])
         waiting = [trial for trial in wanted if not self._file(trial).exists()]

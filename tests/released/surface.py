@@ -12,8 +12,8 @@ import pandas as pd
 import typer
 from pydantic import BaseModel
 
-from mivfl_flwr.config import RunConfig
-from simulations import cli
+from mivfl.cli import main as cli
+from mivfl_flwr.config.run import RunConfig
 from tests.support import lenders
 
 MODULES = ("mivfl", "mivfl_flwr", "strategies", "isi", "isi.plots")

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from mivfl_flwr import PartyClient, Settings
-from mivfl_flwr.config import RunConfig
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED
-from simulations.engines.local import direct
+from mivfl_flwr.server.pipelines import Training
 from strategies.checkpoints import Checkpoint
-from strategies.pipelines import Training
 from tests.saved.make import CHECKPOINTS, RUNS
 from tests.support import ROOT, read, same_output
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simulations import cli
-from simulations.engines.local import direct
+from mivfl.cli import main as cli
+from mivfl_flwr.local import direct
 from strategies.checkpoints import Checkpoint
 from tests.support import lenders
 
@@ -72,7 +72,7 @@ def write_checkpoint(name):
     settings, steps, _ = CHECKPOINTS[name]
     job = federation().job(**settings)
     for _ in range(steps):
-        job.absorb(direct(federation().clients(Path(name)))(job.instructions()))
+        job.step(direct(federation().clients(Path(name))))
     Checkpoint(Path(name), job).store()
 
 

@@ -1,4 +1,4 @@
-"""Each experiment, as the sheets that it fills."""
+"""Each experiment, as the tables that it fills."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,19 +7,19 @@ from simulations.experiments.assurance.faithfulness import JudgeTrial
 from simulations.experiments.assurance.leakage import SKETCHES, ColumnTrial, LabelTrial
 from simulations.experiments.lab import Seeds
 from simulations.experiments.mivfl_paper import baselines
-from simulations.experiments.sheets import Sheet, means
+from simulations.experiments.tables import ResultTable, means
 
 CREDIT, DRUG = "credit-card", "drug-persistency"
 
 
-def privacy(seeds: Seeds) -> list[Sheet]:
+def privacy(seeds: Seeds) -> list[ResultTable]:
     noises = {"off": (), **{str(e): (("label_epsilon", e),) for e in (4, 2, 1)}}
     channels = {
         False: ["label alone", "outputs", "scores", "effects", "everything", *SKETCHES],
         True: ["outputs", "scores", "everything"],
     }
     return [
-        Sheet(
+        ResultTable(
             "Label noise",
             ["test AUROC", "labels sent true", "labels recovered", "by the prediction alone"],
             {
@@ -31,7 +31,7 @@ def privacy(seeds: Seeds) -> list[Sheet]:
             },
             3,
         ),
-        Sheet(
+        ResultTable(
             "What the server infers",
             ["yes/no: AUROC", "numeric: median rank correlation", "numeric: highest"],
             {
@@ -47,18 +47,18 @@ def privacy(seeds: Seeds) -> list[Sheet]:
     ]
 
 
-def lending(seeds: Seeds) -> list[Sheet]:
+def lending(seeds: Seeds) -> list[ResultTable]:
     trials = [LendingTrial(CREDIT, seed) for seed in seeds(3)]
     lists = {"unsigned top 4": "unsigned", "top 4 toward default": "toward"}
     runs = {"complete": "complete", "30% removed": "patchy", "without that party": "without"}
     return [
-        Sheet(
+        ResultTable(
             "The riskiest fifth",
             ["adverse reasons", "predicted risk", "with its reasons made typical"],
             {n: means(trials, [f"{k}.adverse", "risk", f"{k}.risk"]) for n, k in lists.items()},
             3,
         ),
-        Sheet(
+        ResultTable(
             "Rows that one party lacks",
             ["share scored", "AUROC on removed rows", "AUROC on the others"],
             {
@@ -70,7 +70,7 @@ def lending(seeds: Seeds) -> list[Sheet]:
     ]
 
 
-def faithfulness(seeds: Seeds) -> list[Sheet]:
+def faithfulness(seeds: Seeds) -> list[ResultTable]:
     baselines.require_libraries()
     cases = {
         f"{data}, k = {k}": [JudgeTrial(data, seed, settings=(("k", k),)) for seed in seeds(3)]
@@ -86,10 +86,10 @@ def faithfulness(seeds: Seeds) -> list[Sheet]:
         "all columns": "all_features",
     }
     rows = {name: means(trials, figures.values()) for name, trials in cases.items()}
-    return [Sheet("The judge's log loss", [*figures], rows, 4)]
+    return [ResultTable("The judge's log loss", [*figures], rows, 4)]
 
 
-EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[Sheet]]] = {
+EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[ResultTable]]] = {
     "privacy": privacy,
     "lending": lending,
     "faithfulness": faithfulness,

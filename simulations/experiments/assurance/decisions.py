@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from mivfl_flwr.results import Results
+from mivfl_flwr.io.results import Results
+from mivfl_flwr.local import direct
 from mivfl_flwr.seeds import generator
-from simulations.engines.local import direct
+from mivfl_flwr.server.pipelines import Explaining
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
-from strategies.pipelines import Explaining
 
 K = 4
 RISKIEST = 0.2
@@ -50,8 +50,10 @@ class LendingTrial(VerticalTrial):
             gone = generator(self.seed, "removed").random(len(data.labels)) < REMOVED
             patchy = federated.training(data, absent="score", **settings)
             patchy.run(direct(federated.clients(held | {party: held[party][~gone]}, Path(folder))))
-        others = [hand for name, hand in zip(held, data.hands, strict=True) if name != party]
-        without = federated.train(replace(data, hands=others, k=K), None, **settings)
+        others = [
+            hand for name, hand in zip(held, data.party_columns, strict=True) if name != party
+        ]
+        without = federated.train(replace(data, party_columns=others, k=K), None, **settings)
         runs = {"complete": complete, "patchy": patchy.results(), "without": without}
         for name, results in runs.items():
             rows, risks = results.predictions["id"].astype(int), results.predictions["p_1"]

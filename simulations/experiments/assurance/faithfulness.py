@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 
-from mivfl_flwr import messages as m
-from mivfl_flwr.maths.selection import top_k_mask
+from mivfl_flwr.local import direct
+from mivfl_flwr.models.selection import top_k_mask
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.server.evaluation.judge import FIXED, RANDOM, JudgeQuery
+from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.state import State
 from simulations.datasets.vertical import VerticalData
-from simulations.engines.local import direct
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
-from strategies import scoring
-from strategies.job import Exchange
-from strategies.stages.judging import FIXED, RANDOM, Hearing
-from strategies.state import State
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class JudgeTrial(VerticalTrial):
         job = federated.training(data, **self.chosen(lab))
         with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
             job.run(exchange := direct(federated.clients(federated.tables(data), Path(folder))))
-            model, rows = job.state.model, np.array(job.state.findings.ids, int)
+            model, rows = job.state.model, np.array(job.state.explained.ids, int)
             values = _shap_values(data, rows, self.seed)[[c.name for c in model.columns]]
-            mask = top_k_mask(model.pooled(torch.tensor(values.to_numpy())).abs(), model.k)
+            mask = top_k_mask(model.by_slot(torch.tensor(values.to_numpy())).abs(), model.k)
             logits = _judged(job.state, exchange, mask)
         truth, metrics = data.labels[rows].astype(str).astype(object), job.results().metrics
         judged = metrics["evidence"]["faithfulness"]
@@ -62,19 +62,19 @@ def _shap_values(data: VerticalData, rows: NDArray[Any], seed: int) -> pd.DataFr
 
 def _judged(state: State, exchange: Exchange, mask: Tensor) -> NDArray[Any]:
     """Return the judge's logits for the test rows, under a mask of slots."""
-    model, findings = state.model, state.findings
-    hearing = Hearing(model, findings, np.arange(len(mask)), mask[:1], [mask])
+    model, explained = state.model, state.explained
+    query = JudgeQuery(model, explained, np.arange(len(mask)), mask[:1], [mask])
     packets = {}
-    for party, own in model.dealt(mask).items():
-        request = m.Justify(
-            ids=findings.ids,
-            sensitivity=findings.sensitivities[party],
+    for party, own in model.by_party(mask).items():
+        request = m.GetEffects(
+            ids=explained.ids,
+            sensitivity=explained.sensitivities[party],
             mask=own.numpy(),
             effects=False,
             predictors=[],
-            probe=hearing.probe(party),
+            judge=query.request(party),
         )
         packets[party] = m.Instruction(model=model.id, step=state.step, request=request).pack()
     replies: dict[str, Any] = {p: m.Answer.unpack(a).reply for p, a in exchange(packets).items()}
-    logits = hearing.logits(model.heads[m.JUDGE], {p: r.probed for p, r in replies.items()})
+    logits = query.logits(model.heads[m.JUDGE], {p: r.judged for p, r in replies.items()})
     return np.asarray(logits[-1].double().numpy())

@@ -13,17 +13,17 @@ from scipy.special import expit
 from sklearn import ensemble, metrics
 
 from mivfl_flwr import Policy
-from mivfl_flwr import messages as m
-from mivfl_flwr.maths.sketches import Sketcher
+from mivfl_flwr.local import direct
+from mivfl_flwr.models.sketches import Sketcher
 from mivfl_flwr.party.policy import SIMULATED
+from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
 from mivfl_flwr.seeds import generator
-from simulations.engines.local import direct
+from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.labels.label_noise import Secret
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
-from strategies.job import Exchange
-from strategies.noise import Secret
 
 STRICTEST = Policy(plain_ids=True, embeddings=False, effects=False, sketches=False)
 SKETCHES = {"sketch, no key": "sketch", "sketch, keyed": "a guess"}  # the projections tried
@@ -32,7 +32,7 @@ FEWEST_AMOUNTS = 20  # distinct values, in a column that counts as numeric
 
 
 @dataclass
-class Wiretap:
+class Recorder:
     """An exchange that keeps the last request and reply of each kind, by party."""
 
     exchange: Exchange
@@ -42,7 +42,7 @@ class Wiretap:
         answers = dict(self.exchange(packets))
         for party, packet in packets.items():
             request = m.Instruction.unpack(packet).request
-            if not isinstance(request, m.Train) or m.ALL in request.drills:
+            if not isinstance(request, m.Train) or m.ALL in request.predictors:
                 self.heard[party, request.kind] = request, m.Answer.unpack(answers[party]).reply
         return answers
 
@@ -56,11 +56,13 @@ class LabelTrial(VerticalTrial):
         with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
             Secret(key=f"experiment {self.seed}").keep(secret := Path(folder, "secret"))
             job = federated.training(data, label_secret=secret, **settings)
-            job.run(tap := Wiretap(direct(federated.clients(federated.tables(data), Path(folder)))))
+            job.run(
+                tap := Recorder(direct(federated.clients(federated.tables(data), Path(folder))))
+            )
         ids, train = tap.heard["party-1", "prepare"][0].ids, tap.heard["party-1", "train"][0]
         truth, told = data.labels[np.array(ids, int)[train.rows]], train.targets[:, 0] > 0.5
         epsilon = settings.get("label_epsilon", np.inf)
-        prior = train.drills[m.ALL].feedback.logits[:, 0]
+        prior = train.predictors[m.ALL].feedback.logits[:, 0]
         guessed = expit(prior + np.where(told, epsilon, -epsilon)) > 0.5
         return {
             "auroc": job.results().metrics["test"][m.ALL]["auroc"],
@@ -80,8 +82,8 @@ class ColumnTrial(VerticalTrial):
         data, policy = self.load(lab), STRICTEST if self.strict else SIMULATED
         job, held = federated.training(data, **self.chosen(lab)), federated.tables(data)
         with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-            job.run(tap := Wiretap(direct(federated.clients(held, Path(folder), policy))))
-        rows, found = np.array(job.state.findings.ids, int), []
+            job.run(tap := Recorder(direct(federated.clients(held, Path(folder), policy))))
+        rows, found = np.array(job.state.explained.ids, int), []
         for party, table in held.items():
             channels = {"label alone": data.labels[rows, None], **_channels(tap, party)}
             prepare, prepared = tap.heard[party, "prepare"]
@@ -101,14 +103,16 @@ class ColumnTrial(VerticalTrial):
         }
 
 
-def _channels(tap: Wiretap, party: str) -> dict[str, NDArray[Any]]:
+def _channels(tap: Recorder, party: str) -> dict[str, NDArray[Any]]:
     """Return what a party sent of each test row."""
-    outputs, scores, reasons = (tap.heard[party, k][1] for k in ("predict", "nominate", "justify"))
+    outputs, scores, reasons = (
+        tap.heard[party, k][1] for k in ("get-outputs", "get-scores", "get-effects")
+    )
     channels = {"outputs": outputs.outputs[m.ALL], "scores": scores.scores}
     if reasons.effects is not None:
         channels["effects"] = reasons.effects
     rest = [*reasons.outputs.values(), scores.totals]
-    rest += [] if reasons.probed is None else [reasons.probed]
+    rest += [] if reasons.judged is None else [reasons.judged]
     whole = [part.reshape(len(scores.totals), -1) for part in (*channels.values(), *rest)]
     return channels | {"everything": np.hstack(whole)}
 

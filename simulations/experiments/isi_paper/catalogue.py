@@ -1,13 +1,13 @@
-"""Each experiment, as its sheets or pictures. "Published" columns quote the paper."""
+"""Each experiment, as its tables or pictures. "Published" columns quote the paper."""
 
 from collections.abc import Callable, Sequence
 
 from simulations.datasets.pooled import MIXTURES
 from simulations.experiments.isi_paper import pictures
 from simulations.experiments.isi_paper.methods import SHALLOW
-from simulations.experiments.isi_paper.trials import Reading, Scoring
+from simulations.experiments.isi_paper.trials import ReadingTrial, Scoring
 from simulations.experiments.lab import Seeds
-from simulations.experiments.sheets import Cell, Mean, Picture, Sheet
+from simulations.experiments.tables import Cell, Mean, Picture, ResultTable
 
 REPEATS = {"mixture": 100, "wide-mixture": 100, "credit-card": 5, "mnist": 3}
 SCORES = ("auprc", "auroc")
@@ -57,7 +57,7 @@ def _means(data: str, method: str, seeds: Seeds, figures: Sequence[str]) -> list
     return [Mean(trials, figure) for figure in figures]
 
 
-def table2(seeds: Seeds) -> list[Sheet]:
+def table2(seeds: Seeds) -> list[ResultTable]:
     """ISI with each shallow model, on both synthetic sets."""
     rows = {
         name: [
@@ -67,14 +67,14 @@ def table2(seeds: Seeds) -> list[Sheet]:
         for name in SHALLOW
     }
     header = [f"{source}, {s.upper()}" for source in ("published", *MIXTURES) for s in SCORES]
-    return [Sheet("ISI Table 2: shallow models", header, rows, 4)]
+    return [ResultTable("ISI Table 2: shallow models", header, rows, 4)]
 
 
-def table3(seeds: Seeds) -> list[Sheet]:
+def table3(seeds: Seeds) -> list[ResultTable]:
     """How much noise each method selects."""
     figures = {"any_noise": "NM (%)", "noise": "NP", "true_order": "true order (%)"}
     return [
-        Sheet(
+        ResultTable(
             f"ISI Table 3: noise columns kept, on {data}",
             ["published NM (%)", "published NP", *figures.values()],
             {name: [*TABLE_3[name], *_means(data, name, seeds, [*figures])] for name in TABLE_3},
@@ -84,10 +84,10 @@ def table3(seeds: Seeds) -> list[Sheet]:
     ]
 
 
-def table4(seeds: Seeds) -> list[Sheet]:
+def table4(seeds: Seeds) -> list[ResultTable]:
     """ISI beside the baselines."""
     return [
-        Sheet(
+        ResultTable(
             f"ISI Table 4: {data}",
             ["published AUPRC", "published AUROC", "AUPRC", "AUROC"],
             {name: [*pair, *_means(data, name, seeds, SCORES)] for name, pair in methods.items()},
@@ -106,8 +106,8 @@ def figure2(seeds: Seeds) -> list[Picture]:
 
 def figure3(seeds: Seeds) -> list[Picture]:
     """Weights through training, on synthetic and credit-card data."""
-    synthetic = {"ISI": Reading("wide-mixture", 0, "ISI + LASSO")}
-    credit = {"ISI": Reading("credit-card", 0, "ISI + LR")}
+    synthetic = {"ISI": ReadingTrial("wide-mixture", 0, "ISI + LASSO")}
+    credit = {"ISI": ReadingTrial("credit-card", 0, "ISI + LR")}
     return [
         Picture("ab", synthetic, pictures.adaptability),
         Picture("c", credit, pictures.payments),
@@ -118,9 +118,9 @@ def figure3(seeds: Seeds) -> list[Picture]:
 def figure4(seeds: Seeds) -> list[Picture]:
     """MNIST's weights as images. The paper's penalties are on another scale than ours."""
 
-    def fit(alpha: float, units: int = 100) -> Reading:
+    def fit(alpha: float, units: int = 100) -> ReadingTrial:
         parameters = (("alpha", alpha), ("hidden_units", units))
-        return Reading("mnist", 0, "ISI + LASSO", parameters, PICTURE_ROWS)
+        return ReadingTrial("mnist", 0, "ISI + LASSO", parameters, PICTURE_ROWS)
 
     fits = {f"alpha {alpha}": fit(alpha) for alpha in (0.05, 0.02, 0.008, 0.002)}
     return [
@@ -129,7 +129,7 @@ def figure4(seeds: Seeds) -> list[Picture]:
     ]
 
 
-EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[Sheet | Picture]]] = {
+EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[ResultTable | Picture]]] = {
     f"isi-{experiment.__name__}": experiment
     for experiment in (table2, table3, table4, figure2, figure3, figure4)
 }

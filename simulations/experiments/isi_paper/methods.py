@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from isi import ISIClassifier
-from mivfl_flwr.devices import assigned_device
+from mivfl_flwr.party.devices import assigned_device
 from simulations.experiments.isi_paper.cnn import CNNClassifier
 
 SHALLOW = {"LR": "logistic", "DT": "tree", "SVM": "svm", "LASSO": "lasso"}
@@ -21,7 +21,7 @@ L2 = [0.1, 0.01, 0.001]
 
 
 @dataclass(frozen=True)
-class Method:
+class Tunable:
     """An estimator, and a grid for it."""
 
     estimator: Any
@@ -39,22 +39,22 @@ class Method:
         return make_pipeline(*scaler, estimator)
 
 
-def _through_a_network(shallow: str, interactive: bool) -> Method:
+def _through_a_network(shallow: str, interactive: bool) -> Tunable:
     """Both ISI and mimic learning are scored by their shallow model."""
     grid: dict[str, list[Any]] = {"alpha": L1 if shallow == "lasso" else L2}
     if shallow == "tree":
         grid = {"max_depth": [3, 5, 8]}
     estimator = ISIClassifier(shallow, interactive=interactive, predict_with="shallow")
-    return Method(estimator, grid | {"max_iter": [20, 100]})
+    return Tunable(estimator, grid | {"max_iter": [20, 100]})
 
 
 METHODS = {
-    "LASSO": Method(Lasso(), {"alpha": L1}),
-    "LR": Method(LogisticRegression(max_iter=200), {"C": [0.001, 0.01, 0.1, 1.0]}),
-    "DT": Method(DecisionTreeClassifier(), {"min_samples_leaf": [200, 60, 20, 5]}),
-    "SVM": Method(SGDClassifier("hinge", tol=1e-4, max_iter=40), {"alpha": [1.0, *L2, 1e-4]}),
-    "ANN": Method(MLPClassifier(100, "tanh", early_stopping=True), {"alpha": [1.0, 0.01]}),
-    "CNN": Method(CNNClassifier(), {}),
+    "LASSO": Tunable(Lasso(), {"alpha": L1}),
+    "LR": Tunable(LogisticRegression(max_iter=200), {"C": [0.001, 0.01, 0.1, 1.0]}),
+    "DT": Tunable(DecisionTreeClassifier(), {"min_samples_leaf": [200, 60, 20, 5]}),
+    "SVM": Tunable(SGDClassifier("hinge", tol=1e-4, max_iter=40), {"alpha": [1.0, *L2, 1e-4]}),
+    "ANN": Tunable(MLPClassifier(100, "tanh", early_stopping=True), {"alpha": [1.0, 0.01]}),
+    "CNN": Tunable(CNNClassifier(), {}),
     **{f"MIMIC + {name}": _through_a_network(kind, False) for name, kind in SHALLOW.items()},
     **{f"ISI + {name}": _through_a_network(kind, True) for name, kind in SHALLOW.items()},
 }

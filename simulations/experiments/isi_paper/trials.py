@@ -88,7 +88,7 @@ class Scoring(PooledTrial):
 
 
 @dataclass(frozen=True)
-class Reading(PooledTrial):
+class ReadingTrial(PooledTrial):
     """Fit ISI, and record its shallow model's weights through the iterations."""
 
     parameters: tuple[tuple[str, Any], ...] = ()  # in place of the tuned ones

@@ -16,11 +16,11 @@ from sklearn import ensemble, metrics
 from torch import Tensor, nn
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.maths.selection import top_k_mask
-from mivfl_flwr.maths.tensors import batches, repeatable
+from mivfl_flwr.models.selection import top_k_mask
+from mivfl_flwr.models.tensors import batches, repeatable
+from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
 from simulations.datasets.vertical import VerticalData
 from simulations.experiments.mivfl_paper.federated import identification, labels_of
-from strategies.splits import TEST, TRAIN, VALIDATION
 
 LIBRARIES = ("captum", "lime", "shap")
 EPOCHS = 40

@@ -1,4 +1,4 @@
-"""Each experiment, as the sheets that it fills. "Published" columns quote the paper."""
+"""Each experiment, as the tables that it fills. "Published" columns quote the paper."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 from simulations.experiments.lab import Seeds
 from simulations.experiments.mivfl_paper import baselines, published
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
-from simulations.experiments.sheets import Cell, Mean, Sheet
+from simulations.experiments.tables import Cell, Mean, ResultTable
 
 REPEATS = 3
 NAMES = {"fia": "FIA (%)", "rr": "RR (%)", "auroc": "AUROC", "auprc": "AUPRC"}
@@ -26,7 +26,7 @@ def _digits(figure: str) -> int:
     return 1 if figure in ("fia", "rr") else 4
 
 
-def table2(seeds: range) -> list[Sheet]:
+def table2(seeds: range) -> list[ResultTable]:
     """Feature identification on the synthetic sets."""
     baselines.require_libraries()
     methods = ["fast", "paper", "Deep SHAP", "LIME", "Saliency"]
@@ -45,19 +45,19 @@ def table2(seeds: range) -> list[Sheet]:
 
     sets = published.TABLE_2
     return [
-        Sheet(
+        ResultTable(
             "Table II: FIA (%)",
             ["published", "published baseline", *methods],
             {data: [*figures, *row(data, "fia")] for data, figures in sets.items()},
             1,
         ),
-        Sheet(
+        ResultTable(
             "Picks that are relevant or the switch (%)",
             methods,
             {data: row(data, "fia_with_switch") for data in ("D3-2", "D3-5")},
             1,
         ),
-        Sheet(
+        ResultTable(
             "AUROC of the model that is explained",
             ["fast", "paper", "pooled network"],
             {data: quality(data) for data in sets},
@@ -68,7 +68,7 @@ def table2(seeds: range) -> list[Sheet]:
 
 def _suppression(
     title: str, table: dict[tuple[str, int], dict[str, Any]], seeds: range
-) -> list[Sheet]:
+) -> list[ResultTable]:
     """Compare the ways to suppress shared columns. Only the default gets every seed."""
     rivals = {
         f"paper, {suppression}": {"method": "paper", "suppression": suppression}
@@ -86,7 +86,7 @@ def _suppression(
 
     header = ["published, none", "published, adversarial", "fast, no overlap", "fast, sketches"]
     return [
-        Sheet(
+        ResultTable(
             f"{title}: {NAMES[name]}",
             [*header, *rivals],
             {f"{data}, {overlap} shared": row(data, overlap, name) for data, overlap in table},
@@ -96,12 +96,12 @@ def _suppression(
     ]
 
 
-def table3(seeds: range) -> list[Sheet]:
+def table3(seeds: range) -> list[ResultTable]:
     """Shared columns in the synthetic sets."""
     return _suppression("Table III", published.TABLE_3, seeds)
 
 
-def table4(seeds: range) -> list[Sheet]:
+def table4(seeds: range) -> list[ResultTable]:
     """Prediction on real data, from all features and from the selected ones."""
     sets: dict[str, tuple[str, dict[str, int]]] = {name: (name, {}) for name in published.TABLE_4}
     sets["w8a, k = 30"] = ("w8a", {"k": 30})
@@ -121,7 +121,7 @@ def table4(seeds: range) -> list[Sheet]:
     header = [f"{source}, {part}" for source in sources for part in ("all", "selected")]
     return [
         *(
-            Sheet(
+            ResultTable(
                 f"Table IV: {NAMES[name]}",
                 [*header, "pooled boosting"],
                 {label: row(*case, name) for label, case in sets.items()},
@@ -129,7 +129,7 @@ def table4(seeds: range) -> list[Sheet]:
             )
             for name in ("auroc", "auprc")
         ),
-        Sheet(
+        ResultTable(
             "Cost of a run on the local engine",
             [f"{method}, {cost}" for method in sources[1:] for cost in ("round trips", "seconds")],
             {label: ours(*case, ["round_trips", "seconds"]) for label, case in sets.items()},
@@ -138,12 +138,12 @@ def table4(seeds: range) -> list[Sheet]:
     ]
 
 
-def table5(seeds: range) -> list[Sheet]:
+def table5(seeds: range) -> list[ResultTable]:
     """Shared columns in real data. Scores are from the selected features."""
     return _suppression("Table V", published.TABLE_5, seeds)
 
 
-def departures(seeds: range) -> list[Sheet]:
+def departures(seeds: range) -> list[ResultTable]:
     """What each departure from the paper is worth."""
     literal = {"sampler": "maximum", "contributions": "per-row", "hinge": True, "warm_start": False}
     changes: dict[str, dict[str, Any]] = {
@@ -162,7 +162,7 @@ def departures(seeds: range) -> list[Sheet]:
         "with the same-row term, fast method": {"suppression": "adversarial"},
     }
     return [
-        Sheet(
+        ResultTable(
             "FIA (%) of the paper method",
             sets,
             {
@@ -171,7 +171,7 @@ def departures(seeds: range) -> list[Sheet]:
             },
             1,
         ),
-        Sheet(
+        ResultTable(
             "Adversarial suppression on D2-2 with 2 shared columns",
             [NAMES["fia"], NAMES["rr"]],
             {
@@ -183,7 +183,7 @@ def departures(seeds: range) -> list[Sheet]:
     ]
 
 
-def fate(seeds: range) -> list[Sheet]:
+def fate(seeds: range) -> list[ResultTable]:
     """FATE's guest and host examples."""
     scores = {"breast": "auroc", "vehicle_scale": "accuracy", "motor": "r2"}
     rows: dict[str, Sequence[Cell]] = {
@@ -193,10 +193,12 @@ def fate(seeds: range) -> list[Sheet]:
         ]
         for data, score in scores.items()
     }
-    return [Sheet("FATE's examples", ["all", "5 selected", "pooled boosting"], rows, 4)]
+    return [ResultTable("FATE's examples", ["all", "5 selected", "pooled boosting"], rows, 4)]
 
 
-def _repeated(experiment: Callable[[range], list[Sheet]]) -> Callable[[Seeds], list[Sheet]]:
+def _repeated(
+    experiment: Callable[[range], list[ResultTable]],
+) -> Callable[[Seeds], list[ResultTable]]:
     return lambda seeds: experiment(seeds(REPEATS))
 
 

@@ -1,7 +1,7 @@
 """Run the product on an experiment's data, and measure what it selects."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from mivfl_flwr import PartyClient, Policy, Settings
+from mivfl_flwr.io.results import Results
+from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED
-from mivfl_flwr.results import Results
+from mivfl_flwr.progress import OnProgress
+from mivfl_flwr.server.labels.labels import Labels
+from mivfl_flwr.server.pipelines import Training
 from simulations.datasets.vertical import VerticalData
-from simulations.engines.local import direct
-from strategies.job import Progress
-from strategies.labels import Labels
-from strategies.pipelines import Training
 
 
 def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
@@ -35,9 +35,7 @@ def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
     }
 
 
-def train(
-    data: VerticalData, report: Callable[[Progress], None] | None = None, **settings: Any
-) -> Results:
+def train(data: VerticalData, report: OnProgress | None = None, **settings: Any) -> Results:
     """Train on the local engine."""
     job = training(data, **settings)
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
@@ -49,7 +47,8 @@ def tables(data: VerticalData) -> dict[str, pd.DataFrame]:
     """Return each party's table. A row's ID is its position."""
     ids = np.arange(len(data.labels))
     return {
-        f"party-{i}": data.features[hand].assign(id=ids) for i, hand in enumerate(data.hands, 1)
+        f"party-{i}": data.features[hand].assign(id=ids)
+        for i, hand in enumerate(data.party_columns, 1)
     }
 
 
@@ -105,4 +104,4 @@ def repetition(counts: pd.DataFrame, data: VerticalData) -> dict[str, float]:
     if not data.shared:
         return {}
     surplus = (counts[data.shared] - 1).clip(lower=0).to_numpy()
-    return {"rr": 100 * surplus.mean() / (len(data.hands) - 1)}
+    return {"rr": 100 * surplus.mean() / (len(data.party_columns) - 1)}

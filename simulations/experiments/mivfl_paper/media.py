@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mivfl_flwr import PartyClient, Policy, Reading, Settings, folders
-from mivfl_flwr.party.opening import open_data
-from mivfl_flwr.report import wording
+from mivfl_flwr import PartyClient, Policy, Reading, Settings
+from mivfl_flwr.io import folders
+from mivfl_flwr.io.results import Results
+from mivfl_flwr.io.sources import Source
+from mivfl_flwr.local import direct
+from mivfl_flwr.party.data.opening import open_data
+from mivfl_flwr.party.data.overlays import overlays
+from mivfl_flwr.report import terminal, wording
 from mivfl_flwr.report.page import write_report
-from mivfl_flwr.results import Results
-from mivfl_flwr.sources import Source
-from simulations import terminal
+from mivfl_flwr.report.summary import summarise
+from mivfl_flwr.server.pipelines import Training
 from simulations.datasets.pooled import pooled
 from simulations.datasets.public import IMDB
-from simulations.engines.local import direct
-from simulations.exhibiting import exhibits
 from simulations.experiments.lab import Lab
 from simulations.experiments.mivfl_paper.trials import QUICK_ROWS, QUICK_SETTINGS
-from simulations.summaries import summarise
-from strategies.pipelines import Training
 
 K = 10
 OPEN = Policy(plain_ids=True, words=True)  # the data is public
@@ -96,8 +96,8 @@ def reproduce(name: str, lab: Lab) -> None:
         with terminal.progress_bars() as report:
             job.run(direct(clients), report)
         job.write(draft)
-        holdings = {p: open_data(data, "id", case.reading) for p, data in case.parties.items()}
-        write_report(job.results(), draft, exhibits(job.results(), holdings))
+        opened = {p: open_data(data, "id", case.reading) for p, data in case.parties.items()}
+        write_report(job.results(), draft, overlays(job.results(), opened))
     summarise(lab.out)
     _show(name, job.results())
 

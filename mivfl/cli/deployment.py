@@ -1,0 +1,45 @@
+"""The commands that prepare a deployment."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mivfl.cli.options import FileFlags, with_file_flags
+from mivfl_flwr.report import terminal
+
+
+def init(folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+    """Write a small Flower app that depends on this package, for `flwr run`."""
+    from simulations import scaffold
+
+    scaffold.init(folder)
+    terminal.say(f"Wrote a Flower app to {folder}. Its README.md says how to run it.")
+
+
+@with_file_flags
+def check(
+    file: Annotated[Path, typer.Argument(help="A party's table.")],
+    files: FileFlags,
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="The label's name, if known.")] = "",
+    sketch_key: Annotated[Path | None, typer.Option(help="The key that the parties share.")] = None,
+) -> None:
+    """Say how a party's file is read, and what would leave under its policy. Nothing is sent."""
+    from mivfl_flwr.party.data.opening import open_data
+    from mivfl_flwr.party.disclosure import forecast
+    from mivfl_flwr.party.keys import SharedKey
+    from mivfl_flwr.party.policy import Policy
+
+    options, key = files.for_one_file(), sketch_key and SharedKey.read(sketch_key)
+    policy = Policy.read(options.policy) if options.policy else Policy()
+    data = open_data(file, options.id, options.reading, policy)
+    ids = data.ids()
+    encoders, notes = data.fit_encoders(ids, target)
+    notes += data.notes(encoders, ids)
+    features = data.features(encoders, ids, None)
+    lines = [[feature.name, feature.read_as, f"{1 - feature.filled:.1%}"] for feature in features]
+    title = f"{file} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
+    terminal.show(title, ["column", "read as", "missing"], lines, left=2)
+    leaving = forecast(policy, keyed=key is not None, opted_out=data.opted_out)
+    terminal.show("What may leave", ["topic", "what"], [*map(list, leaving.items())], left=2)
+    terminal.show_notes([*map(str, notes)])

@@ -1,0 +1,50 @@
+"""The `mivfl` command. Each subcommand imports what it needs, so that help is instant."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from mivfl.cli import deployment, experiments, purge, results, runs, samples
+from mivfl_flwr import __version__
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.report import terminal
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, cells among them
+    rich_markup_mode="markdown",
+)
+
+
+def main() -> None:
+    """Run the command, and end a user's mistake with its cause instead of a traceback."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so we clean up
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a user's letters
+    try:
+        app()
+    except (MIVFLError, OSError) as error:
+        terminal.say(f"Error: {error}", "red", error=True)
+        sys.exit(1)
+
+
+@app.callback(invoke_without_command=True)
+def about(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Train one model across parties that hold different columns, and explain it."""
+    if version:
+        terminal.say(f"mivfl-flwr {__version__}")
+        raise typer.Exit
+
+
+for command in (
+    *(samples.demo, samples.split, runs.train, runs.compare, runs.explain),
+    *(results.report, results.show, experiments.reproduce, experiments.benchmark),
+    *(deployment.init, deployment.check, purge.purge),
+):
+    app.command()(command)

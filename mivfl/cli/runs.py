@@ -1,0 +1,181 @@
+"""The commands that train and explain."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mivfl.cli.options import (
+    EngineFlag,
+    FileFlags,
+    LabelFile,
+    Out,
+    Overwrite,
+    Parties,
+    Target,
+    party_files,
+    with_file_flags,
+    with_resources,
+    with_settings,
+)
+from mivfl_flwr.config.files import LABELS
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.config.settings import DEFAULT_ID, Alignment, Settings
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io import folders
+from mivfl_flwr.report import terminal
+from simulations import engines
+from simulations.engines.resources import Resources
+
+
+@with_file_flags
+@with_settings
+@with_resources
+def train(
+    *,
+    labels: LabelFile,
+    target: Target,
+    party: Parties,
+    out: Annotated[Path | None, typer.Option(help="A new folder for the output.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the columns and count the matches.")
+    ] = False,
+    files: FileFlags,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    settings: Settings,
+    resources: Resources,
+) -> None:
+    """Train across the parties, then score and explain the held-out test rows."""
+    config = _training(labels, target, party, files, overwrite, settings)
+    if dry_run:  # it leaves --out free for the real run
+        with tempfile.TemporaryDirectory(prefix="mivfl-") as temporary:
+            _run(
+                config.model_copy(update={"action": "dry-run"}), Path(temporary), engine, resources
+            )
+    elif out is None:
+        raise MIVFLError("Name a new folder for the output with --out.")
+    else:
+        _run(config, out, engine, resources)
+
+
+@with_file_flags
+@with_settings
+@with_resources
+def compare(
+    *,
+    labels: LabelFile,
+    target: Target,
+    party: Parties,
+    out: Out,
+    files: FileFlags,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    settings: Settings,
+    resources: Resources,
+) -> None:
+    """Train, and compare with each party alone and with pooled ISI and gradient boosting.
+
+    The references pool the parties' data, so this is for simulations only.
+    """
+    from mivfl_flwr.report.summary import summarise_comparison
+    from simulations.comparison.compare import compare, require_tables
+
+    config = _training(labels, target, party, files, overwrite, settings)
+    require_tables(config)
+    with (
+        terminal.progress_bars() as report,
+        engines.running(config, out, engine, resources, report, folders.COMPARISON) as draft,
+    ):
+        compare(draft, config, resources, report)
+    summarise_comparison(out)
+
+
+@with_file_flags
+@with_resources
+def explain(
+    run: Annotated[Path, typer.Argument(help="The folder that `train` wrote.")],
+    party: Parties,
+    out: Out,
+    k: Annotated[
+        int | None, typer.Option(help="Columns for each row. Default: as trained.")
+    ] = None,
+    ids: Annotated[
+        Path | None, typer.Option(help="A file of the IDs to explain. Default: all common rows.")
+    ] = None,
+    toward: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS", help="Give only reasons for this class, or for `higher` or `lower`."
+        ),
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="Later outcomes, to score the predictions against.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Their column. Default: as trained.")
+    ] = None,
+    alignment: Annotated[
+        Alignment | None, typer.Option(help="How to find common IDs. Default: as trained.")
+    ] = None,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    *,
+    files: FileFlags,
+    resources: Resources,
+) -> None:
+    """Predict and explain new rows with a saved model. It needs no labels.
+
+    Files are read with the options of training, unless others are given.
+    """
+    from mivfl_flwr.server.model import load_model
+
+    model, parties = load_model(run), party_files(party)
+    given = files.by_file([LABELS, *parties["parties"]])
+    config = RunConfig(
+        action="explain",
+        model=run.absolute(),
+        ids=ids and ids.absolute(),
+        toward=toward,
+        labels=labels and labels.absolute(),
+        target=target,
+        id=model.id_column or DEFAULT_ID,
+        files={name: model.files.get(name, {}) | own for name, own in given.items()},
+        overwrite=overwrite,
+        settings=Settings(k=k, alignment=alignment),
+        **parties,
+    )
+    _run(config, out, engine, resources)
+
+
+def _training(
+    labels: Path,
+    target: str,
+    party: list[str],
+    files: FileFlags,
+    overwrite: bool,
+    settings: Settings,
+) -> RunConfig:
+    parties = party_files(party)
+    return RunConfig(
+        labels=labels.absolute(),
+        target=target,
+        files=files.by_file([LABELS, *parties["parties"]]),
+        overwrite=overwrite,
+        settings=settings,
+        **parties,
+    )
+
+
+def _run(config: RunConfig, out: Path, engine: engines.Engine, resources: Resources) -> None:
+    from mivfl_flwr.report.summary import summarise
+
+    if engine == "local" and resources != Resources():
+        raise MIVFLError("--cpus, --gpus and --ray-address need --engine simulation.")
+    with (
+        terminal.progress_bars() as report,
+        engines.running(config, out, engine, resources, report),
+    ):
+        pass
+    summarise(out)

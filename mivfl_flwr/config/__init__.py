@@ -1,0 +1,1 @@
+"""What users choose: settings, input options and the run config."""

@@ -1,0 +1,93 @@
+"""How to read one file, wherever that is not plain from the file itself."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from mivfl_flwr.config.settings import Choices, as_list
+from mivfl_flwr.errors import MIVFLError
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+Decimal = Literal[".", ","]
+
+SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+COLUMN_LISTS = ("numeric", "categorical", "dates", "drop")
+
+
+class Reading(Choices):
+    """Options for one file. In flags and configs, hyphens take the place of underscores.
+
+    >>> Reading(separator="tab", drop="name, phone").drop
+    ('name', 'phone')
+    """
+
+    separator: str | None = Field(
+        None, min_length=1, max_length=1, description="comma, semicolon, tab, space or a character."
+    )
+    encoding: str | None = Field(None, description="Such as utf-8 or cp1250.")
+    sheet: str | None = Field(None, description="The sheet of a workbook.")
+    skip_rows: int | None = Field(None, ge=0, description="Lines above the header.")
+    skip_footer: int = Field(0, ge=0, description="Rows below the data.")
+    header_rows: int | None = Field(
+        None, ge=0, le=2, description="0, 1 or 2. With 0, columns are `column 1`, `column 2`, ..."
+    )
+    decimal: Decimal | None = Field(None, description="The decimal mark: `.` or `,`.")
+    date_order: DateOrder | None = Field(None, description="dmy, mdy or ymd.")
+    missing: tuple[str, ...] = Field((), description="More spellings of a missing cell, as -999.")
+    id_match: Literal["exact", "loose"] = Field(
+        "exact", description="`loose` ignores case, punctuation and leading zeros in IDs."
+    )
+    numeric: tuple[str, ...] = Field((), description="Columns to read as numbers.")
+    categorical: tuple[str, ...] = Field((), description="Columns to read as categories.")
+    dates: tuple[str, ...] = Field((), description="Columns to read as dates.")
+    drop: tuple[str, ...] = Field((), description="Columns to leave out.")
+    group: tuple[str, ...] = Field(
+        (), description="`REASON: COLUMN, COLUMN` gives several columns one reason and one slot."
+    )
+    text: str | None = Field(None, description="The column to cut into words, in place of all.")
+    words: int = Field(200, ge=1, le=2000, description="How many of a text's first words count.")
+    patch: int | None = Field(
+        None, ge=1, description="The side of an image's patches. Default: a grid of 4 by 4."
+    )
+
+    @field_validator("separator", mode="before")
+    @classmethod
+    def _spelt_out(cls, value: Any) -> Any:
+        return {**SEPARATORS, "\\t": "\t"}.get(value, value)
+
+    @field_validator("missing", *COLUMN_LISTS, mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return as_list(value)
+
+    @field_validator("group", mode="before")
+    @classmethod
+    def _groups_listed(cls, value: Any) -> Any:
+        plain = isinstance(value, str) and not value.startswith('["')
+        return value.split(";") if plain else as_list(value)
+
+    def model_post_init(self, context: Any) -> None:
+        self.reasons()
+
+    def reasons(self) -> list[tuple[str, str]]:
+        """Return each grouped column with its reason.
+
+        >>> Reading(group="bills: May, June; age: born").reasons()
+        [('May', 'bills'), ('June', 'bills'), ('born', 'age')]
+        """
+        groups = [[part.strip() for part in text.partition(":")] for text in self.group]
+        if not all(map(all, groups)):
+            raise MIVFLError("Write a group as 'REASON: COLUMN, COLUMN'.")
+        return [(column, reason) for reason, _, columns in groups for column in as_list(columns)]
+
+    @classmethod
+    def among(cls, config: Mapping[str, Any]) -> Self:
+        """Take the options out of a Flower config, and ignore its other keys."""
+        given = {key.replace("-", "_"): value for key, value in config.items() if value != ""}
+        return cls(**{key: value for key, value in given.items() if key in cls.model_fields})
+
+
+def option(name: str) -> str:
+    """Name an option for a message, which may be read on a command line or in a node's log."""
+    return f"--{name} (`{name}` in a Flower config)"

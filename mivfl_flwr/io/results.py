@@ -1,0 +1,80 @@
+"""The tables and metrics that a run ends with."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.writing import read_csv, write_csv
+from mivfl_flwr.notes import Note
+
+FILES = {
+    "predictions": "predictions.csv",
+    "explanations": "explanations.csv",
+    "selected_predictions": "predictions-selected.csv",
+    "split": "split.csv",
+    "overlaps": "overlaps.csv",
+    "columns": "columns.csv",
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a job found. Only training has a split, and a dry run has only columns and overlaps."""
+
+    metrics: dict[str, Any]
+    predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    explanations: pd.DataFrame = field(default_factory=pd.DataFrame)
+    selected_predictions: pd.DataFrame | None = None
+    split: pd.DataFrame | None = None
+    overlaps: pd.DataFrame | None = None
+    columns: pd.DataFrame | None = None
+
+    @classmethod
+    def read(
+        cls, run: Path, only: Collection[str] | None = None, lines: int | None = None
+    ) -> "Results":
+        """Read a folder back, but for its split. `only` keeps some IDs, and `lines` the first."""
+        metrics = read_metrics(run)
+        numbers = {"rank": int, "importance": float, "effect": float, "missing": float}
+        numbers |= {f"p_{name}": float for name in metrics["classes"]} or {"prediction": float}
+        tables = {}
+        if metrics["action"] != "dry-run":
+            for name in ("predictions", "explanations"):
+                tables[name] = read_csv(run / FILES[name], numbers, only, lines)
+            predicted = tables["predictions"]["prediction"]
+            tables["predictions"]["prediction"] = predicted.mask(predicted == "")
+        if (run / FILES["columns"]).exists():
+            tables["columns"] = read_csv(run / FILES["columns"], numbers)
+            overlaps = tables["overlaps"] = read_csv(run / FILES["overlaps"], {"group": int})
+            overlaps["kept"] = overlaps["kept"] == "True"
+        return cls(metrics, **tables)
+
+    def write(self, folder: Path) -> None:
+        """Write one file for each table, and the metrics as JSON."""
+        for name, file in FILES.items():
+            if (table := getattr(self, name)) is not None and len(table.columns):
+                write_csv(table, folder / file)
+        text = json.dumps(self.metrics, indent=2, allow_nan=False) + "\n"
+        if self.metrics["action"] != "train":
+            (folder / "summary.json").write_text(text)
+        if "test" in self.metrics:
+            (folder / "metrics.json").write_text(text)
+
+
+def read_metrics(run: Path) -> dict[str, Any]:
+    """Read a folder's metrics.json, or else its summary.json."""
+    path = next((p for n in ("metrics", "summary") if (p := run / f"{n}.json").exists()), None)
+    if path is None:
+        raise MIVFLError(f"{run} holds no metrics.json. Name a folder that a run wrote.")
+    try:
+        metrics = dict(json.loads(path.read_text("utf-8")))
+        _ = metrics["action"], metrics["classes"]
+        metrics.setdefault("note_details", [Note.parse(n).model_dump() for n in metrics["notes"]])
+    except (OSError, ValueError, TypeError, LookupError):
+        raise MIVFLError(f"{path} is damaged, or is not from a run.") from None
+    return metrics

@@ -1,0 +1,89 @@
+"""IDs are text. Two spellings of one meet only where no two IDs could be confused."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
+
+from mivfl_flwr.config.reading import option
+from mivfl_flwr.io.tables.cells import tidy, whole
+
+BLANK = frozenset({"", "nan", "null", "none", "n/a", "#n/a", "<na>"})
+SAMPLE = 5000  # IDs that show how the rest are written
+POOR_MATCH = 0.5  # of the smaller of two tables
+ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d+")  # what a spreadsheet makes of a long number
+
+_SLIPS: dict[str, Callable[[str], str]] = {
+    "letter case": str.casefold,
+    "punctuation": lambda id_: re.sub(r"[^\w|]|_", "", id_),
+    "leading zeros": lambda id_: re.sub(r"(?<![^|])0+(?=[^|])", "", id_),
+}
+
+
+def canonical(cell: str, *, loose: bool = False) -> str:
+    """Return the ID in a cell, or "" if there is none.
+
+    >>> [canonical(cell) for cell in (" 7.0", '="007"', "NaN")], canonical("0-A", loose=True)
+    (['7', '007', ''], 'a')
+    """
+    id_ = tidy(cell)
+    id_ = whole(id_[2:-1] if id_.startswith('="') and id_.endswith('"') else id_)
+    if id_.casefold() in BLANK:
+        return ""
+    return _loosened(id_) if loose else id_
+
+
+def joined(parts: Sequence[str]) -> str:
+    """Make one ID of a key's parts, or "" if any is blank."""
+    if len(parts) == 1 or not all(parts):
+        return parts[0] if all(parts) else ""
+    return "|".join(part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+
+
+def diagnose(wanted: Collection[str], held: Collection[str]) -> str | None:
+    """Say why a party holds few of the wanted IDs, or fewer than it might. No ID is quoted."""
+    lacked, spare = set(wanted) - set(held), set(held) - set(wanted)
+    if not lacked or not spare:
+        return None
+    found = f"It holds {len(wanted) - len(lacked):,} of the {len(wanted):,} IDs in play."
+    for slip, change in (*_SLIPS.items(), ("case, punctuation and leading zeros", _loosened)):
+        if gain := len(set(map(change, lacked)) & set(map(change, spare))):
+            return (
+                f"{found} Another {gain:,} differ only in {slip}. If they are the same people, "
+                f"set {option('id-match')} to loose for every file."
+            )
+    return diagnose_blindly(wanted, len(wanted) - len(lacked), len(held), commonest_shape(spare))
+
+
+def diagnose_blindly(wanted: Collection[str], matched: int, held: int, theirs: str) -> str | None:
+    """Say why a match is poor, knowing only how many IDs a party holds and their shape."""
+    if matched >= POOR_MATCH * min(len(wanted), held):
+        return None
+    found = f"It holds {matched:,} of the {len(wanted):,} IDs in play."
+    ours = commonest_shape(wanted)
+    if ours == theirs:
+        return (
+            f"{found} The others are written alike, so the files may cover different people, "
+            "unless they differ in letter case."
+        )
+    return (
+        f"{found} Its others are written like {theirs}, and the rest like {ours} (9 is a digit, "
+        f"A a letter). Check that {option('id')} names the same kind of ID in both files, or "
+        f"set {option('id-match')} to loose for every file."
+    )
+
+
+def _loosened(id_: str) -> str:
+    for change in _SLIPS.values():
+        id_ = change(id_)
+    return id_
+
+
+def shape(id_: str) -> str:
+    """Return an ID's pattern, with 9 for a digit and A for a letter."""
+    return re.sub(r"\d", "9", re.sub(r"[^\W\d_]", "A", id_[:40]))
+
+
+def commonest_shape(ids: Iterable[str]) -> str:
+    shapes = Counter(map(shape, islice(ids, SAMPLE)))
+    return max(shapes, key=shapes.__getitem__, default="")

@@ -1,0 +1,29 @@
+"""The training methods. Each is a class at the server and a class at the parties.
+
+They are named and not imported, so that neither side loads the other's code.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+METHODS = {
+    "fast": ("mivfl_flwr.server.methods.fast:Fast", "mivfl_flwr.party.learners.fast:FastLearner"),
+    "paper": (
+        "mivfl_flwr.server.methods.paper:Paper",
+        "mivfl_flwr.party.learners.paper:PaperLearner",
+    ),
+}
+
+
+def checked_method(name: str) -> str:
+    if name not in METHODS:
+        raise ValueError(f"should be one of {', '.join(METHODS)}")
+    return name
+
+
+def server_class(method: str) -> Any:
+    return resolve_name(METHODS[method][0])
+
+
+def learner_class(method: str) -> Any:
+    return resolve_name(METHODS[method][1])

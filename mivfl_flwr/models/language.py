@@ -1,0 +1,88 @@
+"""The networks for texts. Inputs (n, 2d) are as `Vocabulary` writes them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mivfl_flwr.models.networks import WIDTH, Body, through
+from mivfl_flwr.models.rows import Rows
+
+DEPTH = 16  # of a word's embedding
+FILTERS = 16
+# Words are many and each is rare, so a text model would overfit within one pass. It misses
+# some words in training, and learns each at a pace that follows its salience.
+DROPOUT = 0.3
+LONG = 60  # words, below which fewer are missed
+PRIOR_TEXTS = 15  # of no leaning, that every word is taken to stand in
+LEAST_SALIENCE = 0.02  # a word may matter only beside another party's column
+
+
+class TextPredictor(nn.Module):
+    """Embeds the words that are shown, convolves them with their neighbours, and adds them up.
+
+    A word's repeats follow the mask of its first position, so they come and go as one.
+    """
+
+    def __init__(self, words: int, logits: int, embedding: int, body: Body | None) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(words + 1, DEPTH)
+        self.salience = nn.Buffer(torch.ones(words + 1, 1))
+        self.body = body(DEPTH, WIDTH) if body else None
+        if body is None:
+            self.convolve = nn.Linear(3 * DEPTH, FILTERS, bias=False)
+        self.last = nn.Linear(DEPTH + (WIDTH if body else FILTERS), logits + embedding)
+        nn.init.normal_(self.embed.weight, std=0.05)
+        nn.init.zeros_(self.last.weight[:logits])
+        nn.init.zeros_(self.last.bias)
+
+    def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        numbers, firsts = inputs[:, 0::2].long(), inputs[:, 1::2].long()
+        known = numbers > 0
+        mask = mask * known
+        if self.training:
+            rate = DROPOUT * (mask.detach().sum(1, keepdim=True) / LONG).clamp_max(1)
+            mask = mask * (torch.rand_like(mask) >= rate) / (1 - rate)
+        shown = mask.gather(1, firsts) * known
+        # Most positions are padding or hidden, so only the others are worked on.
+        rows, places = (known if shown.requires_grad else shown > 0).nonzero(as_tuple=True)
+        words = numbers[rows, places]
+        vectors = self.embed(words) * (self.salience[words] * shown[rows, places, None])
+        if self.body is None:
+            vectors = torch.cat([vectors, self._convolved(vectors, rows, places)], 1)
+        totals = vectors.new_zeros(len(inputs), vectors.shape[1]).index_add(0, rows, vectors)
+        totals = totals / mask.shape[1] ** 0.5
+        if self.body is not None:
+            texts = vectors.new_zeros(*mask.shape, DEPTH).index_put((rows, places), vectors)
+            totals = torch.cat([totals, functional.silu(through(self.body, texts))], 1)
+        return torch.as_tensor(self.last(totals))
+
+    def fit_salience(self, texts: Rows, targets: Tensor) -> None:
+        """Set each word's salience: how far the targets (n, C) lean where it stands.
+
+        As with the features of Wang and Manning's NBSVM, weight then gathers in a few words.
+        """
+        rows, places = texts.mask.nonzero(as_tuple=True)
+        words, leanings = texts.inputs[rows, 2 * places].long(), targets - targets.mean(0)
+        leanings = leanings / leanings.var(0).sum().sqrt().clamp_min(1e-6)
+        sums = torch.zeros(len(self.salience), targets.shape[1]).index_add(0, words, leanings[rows])
+        counts = words.bincount(minlength=len(sums)) + PRIOR_TEXTS
+        self.salience[:, 0] = LEAST_SALIENCE + sums.norm(dim=1) / counts
+
+    def _convolved(self, vectors: Tensor, rows: Tensor, places: Tensor) -> Tensor:
+        """Convolve packed words (N, DEPTH), three at a time."""
+        touching = ((rows.diff() == 0) & (places.diff() == 1))[:, None]
+        before = functional.pad(vectors[:-1] * touching, (0, 0, 1, 0))[: len(vectors)]
+        after = functional.pad(vectors[1:] * touching, (0, 0, 0, 1))[: len(vectors)]
+        return functional.relu(self.convolve(torch.cat([before, vectors, after], 1)))
+
+
+class WordExplainer(nn.Module):
+    """The paper method's sub-explainer: a log score for each word, wherever it stands."""
+
+    def __init__(self, words: int) -> None:
+        super().__init__()
+        self.scores = nn.Parameter(torch.zeros(words + 1))
+
+    def forward(self, inputs: Tensor, context: Tensor) -> Tensor:
+        # A word is in few batches, so its score must move far in each.
+        return 10 * torch.tanh(self.scores[inputs[:, 0::2].long()])

@@ -1,0 +1,52 @@
+"""What logits mean for each kind of target.
+
+Logits and targets are both (n, C), with C = 1 unless there are more than two classes.
+Targets may be soft. Regression targets are standardised.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mivfl_flwr.config.settings import Task
+
+
+def loss(task: Task, logits: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
+    """Return the mean cross-entropy, or half the mean squared error."""
+    if task == "binary":
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction=reduction)
+    if task == "multiclass":
+        return functional.cross_entropy(logits, targets, reduction=reduction)
+    return functional.mse_loss(logits, targets, reduction=reduction) / 2
+
+
+def expectation(task: Task, logits: Tensor) -> Tensor:
+    """Return the predicted targets: (n, C)."""
+    if task == "binary":
+        return logits.sigmoid()
+    return logits.softmax(1) if task == "multiclass" else logits
+
+
+def base_logits(task: Task, targets: Tensor) -> Tensor:
+    """Return the best logits for a row of which nothing is known: (C,)."""
+    mean, least = targets.mean(0), 0.5 / len(targets)  # noise can push a share below zero
+    if task == "binary":
+        return mean.logit(eps=least)
+    return mean.clamp_min(least).log() if task == "multiclass" else mean
+
+
+def verdict(logits: Tensor, toward: int | None = None) -> Tensor:
+    """Return the one number per row that explanations account for: (n,).
+
+    It is the single logit, or the log-odds of the predicted class against the rest.
+    `toward` names another class, or with 0 turns the single logit round.
+
+    >>> verdict(torch.tensor([[0.1, 0.8, 0.1]]).log()).exp().round().item()
+    4.0
+    """
+    if logits.shape[1] == 1:
+        return -logits[:, 0] if toward == 0 else logits[:, 0]
+    chosen = logits.argmax(1, keepdim=True)
+    if toward is not None:
+        chosen.fill_(toward)
+    return logits.gather(1, chosen)[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)

@@ -1,0 +1,1 @@
+"""A party's table, images or texts, and how they become features."""

@@ -1,0 +1,93 @@
+"""What a party holds, of any kind: rows that are found by ID, and cut into features."""
+
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.config.reading import COLUMN_LISTS, option
+from mivfl_flwr.config.settings import DEFAULT_ID
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.ids import canonical
+from mivfl_flwr.io.tables.table import Table, read_ids
+from mivfl_flwr.models.sketches import Sketcher
+from mivfl_flwr.notes import Note
+from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.protocol.messages import Feature
+
+E = TypeVar("E")
+
+TABLE_OPTIONS = (*COLUMN_LISTS, "group")
+
+
+class PartyData(ABC, Generic[E]):
+    """A table, images or texts. E is what it learns from training rows, to encode any row."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, table: Table, id_column: str | None, policy: Policy | None) -> None:
+        self._table, self._policy, self.reading = table, policy or Policy(), table.reading
+        if self.kind != "a table" and (self._policy.columns is not None or self._policy.aliases):
+            raise MIVFLError(f"Its policy's `columns` and `aliases` do not apply to {self.kind}.")
+        if self.kind != "a table" and (
+            given := [n for n in TABLE_OPTIONS if getattr(self.reading, n)]
+        ):
+            raise MIVFLError(f"{option(given[0])} does not apply to {self.kind}.")
+        ids, absent = table.ids(id_column), self._opted_out(id_column or DEFAULT_ID)
+        self._positions = {id_: row for row, id_ in enumerate(ids) if id_ not in absent}
+        self.format, self.opted_out = table.format, len(ids) - len(self._positions)
+
+    def ids(self) -> list[str]:
+        """Return the IDs sorted, because a file's order can give a column away."""
+        return sorted(self._positions)
+
+    def named(self, name: str) -> set[str]:
+        """Return the columns that the server means by a name."""
+        return set()
+
+    @abstractmethod
+    def fit_encoders(
+        self,
+        ids: Sequence[str],
+        target: str,
+        split_column: str | None = None,
+        exclude: Sequence[str] = (),
+    ) -> tuple[E, list[Note]]:
+        """Learn from these rows how to encode, and say what was left out."""
+
+    @abstractmethod
+    def features(self, encoders: E, ids: Sequence[str], sketcher: Sketcher | None) -> list[Feature]:
+        """Name the features for the server, with any sketches of these rows."""
+
+    @abstractmethod
+    def encode(self, encoders: E, ids: Sequence[str]) -> NDArray[np.float32]:
+        """Return the inputs (n, P) of these rows."""
+
+    @abstractmethod
+    def background(self, encoders: E, ids: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the inputs (B, P) that effects are measured against, and their weights (B, d)."""
+
+    def notes(self, encoders: E, ids: Sequence[str]) -> list[Note]:
+        """Say what cannot be read in these rows."""
+        return []
+
+    def _locate(self, ids: Sequence[str]) -> NDArray[np.int64]:
+        with suppress(KeyError):
+            return np.fromiter(map(self._positions.__getitem__, ids), np.int64, len(ids))
+        raise MIVFLError(
+            f"It was asked for rows that {self._table.name} lacks, or that have opted out. If "
+            "that changed during the run, start it again."
+        )
+
+    def _opted_out(self, id_column: str) -> set[str]:
+        listed, reading = self._policy.opted_out, self._table.reading
+        if not isinstance(listed, Path):
+            return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
+        if listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip():
+            return set()
+        return set(read_ids(listed, id_column, reading))

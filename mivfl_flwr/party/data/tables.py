@@ -1,0 +1,303 @@
+"""A party's own table: its IDs, its features and their sketches."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.config.reading import COLUMN_LISTS, Reading, option
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.sources import Source
+from mivfl_flwr.io.tables import limits
+from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, is_stray
+from mivfl_flwr.io.tables.notation import MOST_CODES, ColumnReader, Kind, Plain
+from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.models.sketches import Sketcher
+from mivfl_flwr.notes import Note, info
+from mivfl_flwr.party.data.base import PartyData
+from mivfl_flwr.party.encoders.columns import (
+    Encoder,
+    Numeric,
+    Unusable,
+    fit_categories,
+    fit_numbers,
+)
+from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.protocol.messages import Feature
+
+BACKGROUND_DRAWS = 12
+REPEATS = 4  # rows for each value but the commonest, on average, in a column of codes
+DENSE = 0.8  # the share of their range that row numbers fill
+_DIGIT = re.compile(r"\d")
+_SERIAL = re.compile(r"(^|[\W_])(id|no|nr|number|index|key|row)\.?$|^#$|^unnamed|^__index_level")
+_KINDS: dict[str, Kind | None] = {"numeric": "numeric", "dates": "date", "categorical": None}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A column as numbers, which take far less room than its cells."""
+
+    numbers: NDArray[np.float64]
+    stray: NDArray[np.bool_]  # cells that are neither numbers nor missing
+    garbled: NDArray[np.bool_]  # those of them that hold digits
+    unit: str
+
+    @classmethod
+    def of(cls, plain: Plain) -> "Parsed":
+        numbers = as_numbers(plain.cells)
+        garbled = (stray := is_stray(plain.cells, numbers)).copy()
+        garbled[stray] = [bool(_DIGIT.search(cell)) for cell in plain.cells[stray]]
+        return cls(numbers, stray, garbled, plain.unit)
+
+
+class TableData(PartyData[list[Encoder]]):
+    """A table, with an encoder for each column that is a feature."""
+
+    kind = "a table"
+
+    def __init__(
+        self,
+        source: Source,
+        id_column: str | None,
+        reading: Reading | None = None,
+        policy: Policy | None = None,
+    ) -> None:
+        super().__init__(Table.read(source, reading or Reading(), id_column), id_column, policy)
+        self._key = self._table.key(id_column)
+        self._parsed: dict[tuple[str, bool, str | None], Parsed] = {}
+
+    def named(self, name: str) -> set[str]:
+        """Return the columns that the server means by a name: one, or a whole group."""
+        return {
+            column
+            for column in self._allowed
+            if fold(name) in (fold(self._policy.alias(column)), fold(self._reasons.get(column, "")))
+        }
+
+    def fit_encoders(
+        self,
+        ids: Sequence[str],
+        target: str,
+        split_column: str | None = None,
+        exclude: Sequence[str] = (),
+    ) -> tuple[list[Encoder], list[Note]]:
+        """Fit an encoder to each usable column on these rows, and say what was left out."""
+        rows, choices, encoders, notes = self._locate(ids), self._choices(), [], []
+        excluded = set().union(*map(self.named, filter(None, exclude)))
+        for name in self._allowed:
+            if name in self._key or choices.get(name) == "drop":
+                continue
+            try:
+                # Without a header, a name is a position, which says little about another file.
+                headless = self._table.reading.header_rows == 0 and name in choices
+                if fold(name) == fold(target) and not headless:
+                    raise Unusable("has the target's name")
+                if fold(name) == fold(split_column or ""):
+                    raise Unusable("has the name of the column that splits the rows")
+                if name in excluded:
+                    raise Unusable("is excluded by the coordinator")
+                encoders.append(self._fit(name, rows, choices.get(name)))
+            except Unusable as reason:
+                text = f"Column {name!r} was left out because it {reason}."
+                notes.append(info("left-out", text, column=name))
+        if not encoders:
+            why = " ".join(map(str, notes[:3]))
+            raise MIVFLError(f"{self._table.name} has no column that can be a feature. {why}")
+        return encoders, notes
+
+    def values(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
+        """Return a column in these rows, as its encoder reads it."""
+        return self._values(encoder, self._locate(ids))
+
+    def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[np.float32]:
+        """Return the inputs (n, P) of these rows."""
+        rows, width = self._locate(ids), sum(len(encoder.centre) for encoder in encoders)
+        limits.check(self._table.name, "encoded values", len(rows) * width)
+        inputs, start = np.empty((len(rows), width), np.float32), 0
+        for encoder in encoders:
+            block = inputs[:, start : (start := start + len(encoder.centre))]
+            block[:] = encoder.encode(self._values(encoder, rows))
+        return inputs
+
+    def notes(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Note]:
+        """Say which columns hold cells, in these rows, that their encoders cannot read."""
+        rows, lines, notes = self._locate(ids), self._table.frame.index, []
+        for encoder in encoders:
+            if not isinstance(encoder, Numeric):
+                cells = self._column(encoder.name).cells[rows]
+                if count := is_stray(cells, encoder.values(cells)).sum():
+                    what = f"{count} cell(s) in rare or new categories, treated as unknown"
+                    notes.append(_on_cells(encoder.name, what))
+                continue
+            parsed = self._numbers(encoder)
+            if len(garbled := rows[parsed.garbled[rows]]):
+                raise MIVFLError(
+                    f"Column {encoder.name!r} is read as {encoder.describe()}, but line "
+                    f"{lines[garbled].min()} of {self._table.name} holds digits that are not "
+                    f"one. Correct it, or set {option('missing')} or --categorical."
+                )
+            if len(stray := rows[parsed.stray[rows]]):
+                first = f"the first is on line {lines[stray].min()}"
+                what = f"{len(stray)} cell(s) of text, treated as missing; {first}"
+                notes.append(_on_cells(encoder.name, what))
+        return notes
+
+    def background(
+        self, encoders: Sequence[Encoder], ids: Sequence[str]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return typical inputs (B, P) and their weights (B, d).
+
+        A column with few values keeps them all, by frequency. Others keep quantiles.
+        """
+        rows, blocks, weights = self._locate(ids), [], []
+        for encoder in encoders:
+            values = self._values(encoder, rows)
+            typical, counts = np.unique(values, return_counts=True)
+            if len(typical) > BACKGROUND_DRAWS:
+                places = (np.arange(BACKGROUND_DRAWS) + 0.5) / BACKGROUND_DRAWS * len(values)
+                typical, counts = np.unique(np.sort(values)[places.astype(int)], return_counts=True)
+            blocks.append(encoder.encode(np.resize(typical, BACKGROUND_DRAWS)))
+            weights.append(np.pad(counts / counts.sum(), (0, BACKGROUND_DRAWS - len(counts))))
+        return np.hstack(blocks, dtype=np.float32), np.stack(weights, 1, dtype=np.float32)
+
+    def features(
+        self, encoders: Sequence[Encoder], ids: Sequence[str], sketcher: Sketcher | None
+    ) -> list[Feature]:
+        rows = self._locate(ids)
+        return [self._describe(encoder, rows, sketcher) for encoder in encoders]
+
+    def _describe(
+        self, encoder: Encoder, rows: NDArray[np.int64], sketcher: Sketcher | None
+    ) -> Feature:
+        """Name a feature for the server, with whichever sketches suit its values."""
+        if numeric := isinstance(encoder, Numeric):
+            values = self._values(encoder, rows)
+        else:
+            values = _category_numbers(self._column(encoder.name).cells[rows])
+        if len(np.unique(values[~np.isnan(values)])) == 1:  # a tick or a blank, which then means no
+            values = np.isnan(values).astype(float)
+        filled = ~np.isnan(values)
+        feature = Feature(
+            name=self._policy.alias(encoder.name),
+            type=encoder.type,
+            read_as=encoder.describe(),
+            group=self._reasons.get(encoder.name),
+            filled=filled.mean(),
+        )
+        if sketcher is None or not filled.any() or np.nanmin(values) == np.nanmax(values):
+            return feature
+        codes = np.where(filled, np.unique(values, return_inverse=True)[1], -1)
+        sizes = np.sort(np.bincount(codes[filled]))
+        if numeric or len(sizes) == 2:
+            feature.order = sketcher.order(values)
+        if numeric and len(sizes) > 2:
+            feature.amounts = sketcher.amounts(encoder.encode(values)[:, 0])
+        # All columns whose values seldom repeat group the rows alike: one to a group.
+        if (
+            2 < len(sizes) <= (MOST_CODES if numeric else len(rows))
+            and sizes[:-1].mean() >= REPEATS
+        ):
+            feature.grouping = sketcher.grouping(codes)
+        return feature
+
+    @cached_property
+    def _reasons(self) -> dict[str, str]:
+        """Map each grouped column to its worded reason."""
+        reasons: dict[str, str] = {}
+        for name, reason in self._table.reading.reasons():
+            name = self._table.find(name, f"It is named in {option('group')}.")
+            if reasons.setdefault(name, reason) != reason:
+                raise MIVFLError(f"Column {name!r} is in two groups. It can be in one.")
+        others = {self._policy.alias(name) for name in self._allowed if name not in reasons}
+        if clashes := others & set(reasons.values()):
+            raise MIVFLError(f"Group {min(clashes)!r} has the name of another column. Reword it.")
+        return reasons
+
+    @cached_property
+    def _allowed(self) -> list[str]:
+        """Return the columns that the policy allows. Its errors name none, as it may hide them."""
+        policy, table = self._policy, self._table
+        for line, names in (("columns", policy.columns or ()), ("aliases", policy.aliases)):
+            for place, name in enumerate(names, 1):
+                if not table.has(name):
+                    raise MIVFLError(f"Entry {place} of its policy's `{line}` is not a column.")
+        allowed = list(filter(policy.allows, table.columns))
+        if len(set(map(policy.alias, allowed))) < len(allowed):
+            raise MIVFLError("Its policy's `aliases` give two columns the same name.")
+        return allowed
+
+    def _choices(self) -> dict[str, str]:
+        """Return the option that names each column. A name that is not there is an error."""
+        choices: dict[str, str] = {}
+        for choice in COLUMN_LISTS:
+            for name in getattr(self._table.reading, choice):
+                name = self._table.find(name, f"It is named in {option(choice)}.")
+                if choices.setdefault(name, choice) != choice:
+                    raise MIVFLError(f"Column {name!r} is in both {choices[name]} and {choice}.")
+        return choices
+
+    def _fit(self, name: str, rows: NDArray[np.int64], choice: str | None) -> Encoder:
+        """Decide a column's type from its training cells, unless the user has."""
+        column = self._column(name)
+        kind = _KINDS[choice] if choice else column.kind(rows)
+        if kind is None:
+            return fit_categories(name, column.cells[rows], insist=choice is not None)
+        plain = column.plain(kind)
+        parsed = self._parsed[name, kind == "date", plain.convention] = Parsed.of(plain)
+        if not choice and kind == "numeric" and _is_serial(name, parsed.numbers):
+            raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
+        encoder = fit_numbers(name, parsed.numbers[rows])
+        encoder.dates = kind == "date"
+        encoder.convention = plain.convention
+        encoder.unit = plain.unit
+        return encoder
+
+    def _column(self, name: str) -> ColumnReader:
+        return ColumnReader(self._table, name, "The model was trained with it.")
+
+    def _values(self, encoder: Encoder, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        if isinstance(encoder, Numeric):
+            return self._numbers(encoder).numbers[rows]
+        return encoder.values(self._column(encoder.name).cells[rows])
+
+    def _numbers(self, encoder: Numeric) -> Parsed:
+        if (key := (encoder.name, encoder.dates, encoder.convention)) not in self._parsed:
+            kind: Kind = "date" if encoder.dates else "numeric"
+            self._parsed[key] = Parsed.of(self._column(encoder.name).plain(kind, key[2]))
+        if _changes_unit(encoder, self._parsed[key]):
+            raise MIVFLError(
+                f"Column {encoder.name!r} of {self._table.name} has another currency or unit "
+                "than it had in training. Write it as it was then."
+            )
+        return self._parsed[key]
+
+
+def _on_cells(column: str, what: str) -> Note:
+    return info("cells", f"Column {column!r} has {what}.", column=column)
+
+
+def _changes_unit(encoder: Numeric, parsed: Parsed) -> bool:
+    """A sign may come or go, but 12% must not meet 12."""
+    if encoder.unit == parsed.unit or (encoder.unit and parsed.unit):
+        return encoder.unit != parsed.unit
+    if encoder.unit == "%":
+        return bool((parsed.numbers > max(1, encoder.high)).any())
+    return parsed.unit == "%" and abs(encoder.mean) > 1
+
+
+def _is_serial(name: str, numbers: NDArray[np.float64]) -> bool:
+    """Whether whole numbers never repeat, and either fill their range or are named like an ID."""
+    if not np.isfinite(numbers).all() or (numbers % 1).any() or len(set(numbers)) < len(numbers):
+        return False
+    dense = len(numbers) >= DENSE * (np.ptp(numbers) + 1)
+    return len(numbers) > 10 and bool(
+        dense or _SERIAL.search(fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
+    )
+
+
+def _category_numbers(cells: Cells) -> NDArray[np.float64]:
+    categories = as_categories(cells)
+    return np.where(categories == "", np.nan, np.unique(categories, return_inverse=True)[1])

@@ -1,0 +1,1 @@
+"""What a party does with neural networks, under any method that has them."""

@@ -1,0 +1,355 @@
+"""Everything that crosses between the server and a party.
+
+The server sends an `Instruction`: some notices, which need no answer, and one request.
+The party sends an `Answer`, which holds one reply. The replies at the end of this file
+are all that ever leaves a party.
+
+Shapes use n for rows, d for the party's features, C for logits and E for the width of
+the embedding. A party's output for a row is its C logits followed by its embedding.
+A request names, and has rows for, only IDs that its party holds.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mivfl_flwr.config.settings import MethodName, Task
+from mivfl_flwr.notes import Note
+from mivfl_flwr.records import Array, Record
+
+PROTOCOL = 2
+
+# The predictors of every model: from all columns, from the k selected, from the rest.
+ALL, SELECTED, UNSELECTED = "all_features", "selected", "unselected"
+# The predictor that sees only random masks, and so cannot read an answer from a mask.
+JUDGE = "judge"
+# A party's other networks: its sub-explainer, and its weight network with the
+# representation module behind it.
+EXPLAINER, SUPPRESSOR = "explainer", "suppressor"
+
+ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Action = Literal["train", "explain"]
+
+
+# ---- Notices: server to party ----------------------------------------------------------
+
+
+class Mute(Record):
+    """Stop using these features: another column says the same."""
+
+    kind: Literal["mute"] = "mute"
+    features: list[int]
+
+
+class Build(Record):
+    """Start a network, afresh or from the kept weights of another."""
+
+    kind: Literal["build"] = "build"
+    network: str
+    source: str | None = None
+
+
+class Keep(Record):
+    """A network's latest weights are its best so far."""
+
+    kind: Literal["keep"] = "keep"
+    network: str
+
+
+class Drop(Record):
+    """A network is not needed any more."""
+
+    kind: Literal["drop"] = "drop"
+    network: str
+
+
+Notice = Annotated[Mute | Build | Keep | Drop, Field(discriminator="kind")]
+
+
+# ---- Requests: server to party ---------------------------------------------------------
+
+
+class Hello(Record):
+    """Ask who is there, and which rows the named parties hold."""
+
+    kind: Literal["hello"] = "hello"
+    parties: list[str]
+    action: Action
+    blinded: Array | None = None  # the server's IDs under its key; None asks for plain IDs
+
+
+class RollCall(Record):
+    """Ask who is there, to find a party again in the middle of a job."""
+
+    kind: Literal["roll-call"] = "roll-call"
+    parties: list[str]
+
+
+class Prepare(Record):
+    """Name the training and validation rows, for the party to encode."""
+
+    kind: Literal["prepare"] = "prepare"
+    ids: list[str]
+    training: Array  # (n,) bool: the rows that encoders may see
+    sketched: Array | None  # (n,) bool: those of them to sketch, the same at every party
+    target: str  # the label column's name, which must not become a feature
+    split_column: str | None = None  # nor must this one
+    exclude: list[str] = []  # nor these, by the names that the server knows
+    dry: bool = False  # describe the features, and store nothing
+    method: MethodName
+    seed: int
+    logits: int
+    embedding: int
+
+
+class Feedback(Record):
+    """Where the joint predictor stands on the rows of a `Train` request."""
+
+    logits: Array  # (n, C)
+    weight: Array  # (n, 1) or (1, 1): w_m, by which this party's logits are multiplied
+    jacobian: Array  # (n, C, E): of the logits, by this party's embedding
+    mask: Array | None  # (n, d) bool: the features that were shown
+    steps: int
+    rate: float
+
+
+class PredictorRound(Record):
+    """One predictor's part in a round of local steps."""
+
+    feedback: Feedback | None
+    mask: Array | None  # (prepared rows, d) bool: the features to show for the reply
+    contrasted: list[int] = []  # features that are close to another, for which to send gradients
+    contrast_updates: Array | None = None  # (contrasted, C): to add to their weights after training
+
+
+class JudgeMasks(Record):
+    """Run the judge on some rows, under several masks."""
+
+    rows: Array  # (n,) positions among the rows in play
+    lists: Array  # (U, d) bool: masks that are the same for every row
+    masks: Array  # (V, n, d) bool
+    random: int | None = None  # the mask that a text party draws again, among real words
+
+
+class Train(Record):
+    """One round of local steps. The targets reveal the training labels."""
+
+    kind: Literal["train"] = "train"
+    task: Task
+    parties: int
+    rows: Array  # (n,) positions among the prepared rows
+    targets: Array  # (n, C)
+    predictors: dict[str, PredictorRound]
+    judge: JudgeMasks | None = None
+
+
+class FitExplainer(Record):
+    """Score the prepared rows. The fast method first fits the explainer to its predictor."""
+
+    kind: Literal["fit-explainer"] = "fit-explainer"
+    sensitivity: Array  # (prepared rows, C + E): of the prediction, by this party's output
+    steps: int
+
+
+class Batch(Record):
+    """The rows of one mini-batch, and what they are shown with."""
+
+    rows: Array  # (n,) positions among the prepared rows
+    mask: Array | None = None  # (n, d): the relaxed selection r
+    noise: int | None = None  # seeds the noise behind the weight network
+
+
+class Backward(Record):
+    """The loss's gradient by each network's outputs. Its sign reveals the labels."""
+
+    batch: Batch
+    gradients: dict[str, Array]
+    rate: float
+
+
+class Propagate(Record):
+    """Split back-propagation: finish the last mini-batch, then run networks on the next."""
+
+    kind: Literal["propagate"] = "propagate"
+    backward: Backward | None
+    batch: Batch
+    networks: list[str]
+
+
+class GetOutputs(Record):
+    """Ask for the saved all-features predictor's outputs."""
+
+    kind: Literal["get-outputs"] = "get-outputs"
+    ids: list[str]
+    save: bool  # training has just ended: first save the kept weights and drop the rest
+
+
+class GetScores(Record):
+    """Ask for each row's k best features, and for those that share a slot with others."""
+
+    kind: Literal["get-scores"] = "get-scores"
+    ids: list[str]
+    sensitivity: Array  # (n, C + E)
+    k: int
+    grouped: list[int]
+    signed: bool = False  # rank by effect, and give only features that raise the verdict
+    words: bool = False  # of a text: name the nominated words
+    tags: bool = False  # and tag them, so that one that two parties hold can count once
+
+
+class GetEffects(Record):
+    """Ask for the effects of the chosen features, and for predictions with and without."""
+
+    kind: Literal["get-effects"] = "get-effects"
+    ids: list[str]
+    sensitivity: Array  # (n, C + E)
+    mask: Array  # (n, d) bool
+    effects: bool
+    predictors: list[str]
+    judge: JudgeMasks | None = None
+
+
+TrainingRequest = Train | FitExplainer | Propagate
+ExplainingRequest = GetOutputs | GetScores | GetEffects
+Request = Hello | RollCall | Prepare | TrainingRequest | ExplainingRequest
+
+
+class Instruction(Record):
+    """One step. It builds on the step before it alone, so it is safe to repeat."""
+
+    model: ModelId
+    step: int = Field(ge=0)
+    party: str | None = None  # whom it is for; None for a call to any node
+    dataset: str | None = None  # a name that the party declared, never a path
+    notices: list[Notice] = []
+    request: Request = Field(discriminator="kind")
+
+
+def ends_explaining(request: ExplainingRequest) -> bool:
+    """Whether no further request about the same rows will follow."""
+    return isinstance(request, GetEffects) or (isinstance(request, GetScores) and request.signed)
+
+
+# ---- Replies: party to server ----------------------------------------------------------
+
+
+class Terms(Record):
+    """The parts of a party's policy that the server needs in order to ask for no more."""
+
+    embeddings: bool = True
+    effects: bool = True
+    sketches: bool = True
+    words: bool = False
+    tags: bool = False
+    max_scored: int | None = None
+    sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
+
+
+class Welcome(Record):
+    """The party's side of a private set intersection, or else its IDs in the clear."""
+
+    kind: Literal["welcome"] = "welcome"
+    rows: int
+    ids: list[str] | None = None  # sorted
+    reblinded: Array | None = None  # the server's IDs under both keys
+    blinded: Array | None = None  # its own under its key
+    id_shape: str = Field("", max_length=40)  # the commonest pattern, such as "AA-999"
+    format: str = ""  # how its file was read, such as "tab-separated utf-16"
+    by_position: bool = False  # it has no IDs, and numbers its rows from 0
+    terms: Terms = Field(default_factory=Terms)
+
+
+class Present(Record):
+    """This node is one of the run's parties."""
+
+    kind: Literal["present"] = "present"
+
+
+class Declined(Record):
+    """This node is not one of the run's parties."""
+
+    kind: Literal["declined"] = "declined"
+
+
+class Feature(Record):
+    """A column's name and kind, and sign bits of random projections of it."""
+
+    name: str
+    type: Literal["numeric", "categorical", "patch", "word"]
+    read_as: str  # in words, such as "dates, day first"
+    group: str | None = None  # the worded reason that it is part of
+    filled: float = Field(ge=0, le=1)  # share of the training rows that have a value
+    order: Array | None = None  # packed bits: how the column orders the rows
+    amounts: Array | None = None  # packed bits: a numeric column's standardised values
+    grouping: Array | None = None  # packed bits: which rows have equal values
+
+
+class Prepared(Record):
+    """The party's features, and remarks on its columns that quote no cell."""
+
+    kind: Literal["prepared"] = "prepared"
+    features: list[Feature]
+    excluded: list[str] = []  # the request's exclusions that name one of its columns
+    notes: list[Note]
+
+
+class Outputs(Record):
+    """Each predictor's outputs."""
+
+    kind: Literal["outputs"] = "outputs"
+    outputs: dict[str, Array]  # (n, C + E)
+    contrast_gradients: dict[str, Array] = {}  # (contrasted, C): the mean of residual times value
+    judged: Array | None = None  # (n, U + V, C + E)
+    notes: list[Note] = []
+
+
+class Activations(Record):
+    """Each network's outputs for a mini-batch.
+
+    A predictor gives (n, C + E), the explainer log p(x_m,i | x_m) as (n, d), and the
+    suppressor a representation followed by its d open weights.
+    """
+
+    kind: Literal["activations"] = "activations"
+    outputs: dict[str, Array]
+    slopes: dict[str, Array]  # (n, C + E, d): of a masked predictor's outputs, by the mask
+    notes: list[Note] = []
+
+
+class Scores(Record):
+    """The explainer's scores: how far a feature moves the prediction. Or, if asked, effects."""
+
+    kind: Literal["scores"] = "scores"
+    scores: Array  # (n, d), zero for a feature outside the party's best
+    totals: Array  # (n,): the sum over all of the party's features
+    words: list[str] | None = None  # raw data, if the policy allows: one for each score but zero
+    tags: Array | None = None  # for the same scores: a keyed digest of the row's ID and the word
+
+
+class Effects(Record):
+    """Signed effects of the chosen features, and the masked predictors' outputs."""
+
+    kind: Literal["reasons"] = "reasons"
+    effects: Array | None  # (n, d), zero for a feature that was not chosen
+    outputs: dict[str, Array]  # (n, C + E)
+    judged: Array | None = None  # (n, U + V, C + E)
+
+
+class Failure(Record):
+    """Why the step failed. It quotes no cell and no ID."""
+
+    kind: Literal["failure"] = "failure"
+    cause: str
+
+
+Reply = Welcome | Present | Declined | Prepared | Outputs | Activations | Scores | Effects | Failure
+
+
+class Answer(Record):
+    """A party's reply to one step."""
+
+    party: str
+    step: int
+    modified: str | None = Field(None, max_length=40)  # when its file was last changed
+    options: int = 0  # a digest of how it reads that file
+    reply: Reply = Field(discriminator="kind")

@@ -1,0 +1,57 @@
+"""Turn a run config into the job that it asks for."""
+
+from mivfl_flwr.config.files import LABELS
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.config.settings import DEFAULT_ID, DEPLOYED_ALIGNMENT
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.partition import DEMO_K, DEMO_TARGET, demo_tables
+from mivfl_flwr.io.sources import Source
+from mivfl_flwr.io.tables.table import read_ids
+from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.labels.labels import outcomes
+from mivfl_flwr.server.model import load_model
+from mivfl_flwr.server.pipelines import DryRun, Explaining, Training
+
+
+def job_for(config: RunConfig) -> Job:
+    if config.action == "explain":
+        return _explaining(config)
+    if config.toward is not None:
+        raise MIVFLError("`toward` is for explaining. Train first, then set action='explain'.")
+    settings, parties = config.settings, config.party_names()
+    labels: Source | None = config.labels
+    target, file = config.target, config.file(LABELS)
+    if config.is_demo:
+        labels, target = demo_tables(len(parties))[0], DEMO_TARGET
+        settings = settings.model_copy(update={"k": settings.k or DEMO_K})
+    if labels is None or target is None:
+        raise MIVFLError("To train, set `labels` to the label file and `target` to its column.")
+    if config.action == "dry-run":
+        return DryRun(config, labels, target)
+    deployed = not config.is_simulated
+    job = Training(
+        labels, target, parties, file.id, settings, config.dataset, file.reading, deployed=deployed
+    )
+    job.state.model.files = {name: config.file(name).saved() for name in (LABELS, *parties)}
+    return job
+
+
+def _explaining(config: RunConfig) -> Explaining:
+    if config.model is None:
+        raise MIVFLError("To explain, set `model` to the folder that training wrote.")
+    model, file = load_model(config.model), config.file(LABELS)
+    usual = model.settings.alignment if config.is_simulated else DEPLOYED_ALIGNMENT
+    later = None
+    if config.labels:
+        name = config.target or model.target.name
+        later = outcomes(config.labels, name, model.target, file)
+    return Explaining(
+        model,
+        read_ids(config.ids, file.id or DEFAULT_ID, file.reading) if config.ids else None,
+        config.settings.k,
+        config.dataset,
+        alignment=config.settings.alignment or usual,
+        parties=config.parties or None,
+        toward=config.toward,
+        outcomes=later,
+    )

@@ -1,0 +1,95 @@
+"""What the judge's test scores say of the reasons, and of each party's worth."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mivfl_flwr.models import objectives
+from mivfl_flwr.models.descent import minimise
+from mivfl_flwr.models.selection import top_k_mask
+from mivfl_flwr.models.tensors import repeatable
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.server.evaluation.evidence import Metrics
+from mivfl_flwr.server.evaluation.judge import FIXED, RANDOM, WITHOUT
+from mivfl_flwr.server.evaluation.scoring import Bootstrap
+from mivfl_flwr.server.labels.target import Target
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.state import ExplainedRows, JudgeResults, TrainingSet
+
+FEWEST_ROWS = 20  # of the test rows, that a party must hold to be judged
+MOST_MASKS = 20_000
+LEAST_WORTH = 0.0005  # of the headline score: less is no gain, however certain
+LEAST_LOSS_SHARE = 0.05  # or of the loss, for a score that is already at its ceiling
+
+
+def of_reasons(model: ServerModel, found: JudgeResults, truth: NDArray[Any]) -> Metrics:
+    """Set the judge's scores from the reasons against those from other columns."""
+    target, metrics = model.target, dict[str, Any](rows=len(found.rows))
+    names = (m.SELECTED, RANDOM, FIXED, m.UNSELECTED, m.ALL)
+    scored = {name: Bootstrap(target, found.logits[name], truth[found.rows]) for name in names}
+    for name, own in scored.items():
+        excess, bounds = own.less(scored[m.SELECTED], scoring.error(target))
+        metrics[name] = own.scores | {"excess_loss": excess, "excess_interval": bounds}
+    fixed = (model.columns[model.leads()[slot]] for slot in found.fixed)
+    metrics[FIXED]["columns"] = [{"party": c.party, "feature": c.reason} for c in fixed]
+    return metrics
+
+
+def from_masks(model: ServerModel, training: TrainingSet, explained: ExplainedRows) -> NDArray[Any]:
+    """Predict the test rows from which slots were chosen, and from no value."""
+    task = model.target.task
+    with repeatable(model.settings.seed % 2**63):
+        rows = np.flatnonzero(training.is_train)
+        rows = rows[torch.randperm(len(rows))[:MOST_MASKS].numpy()]
+        masks = top_k_mask(torch.tensor(training.scores[rows]), model.k).float()
+        targets = torch.tensor(training.targets[rows])
+        base = objectives.base_logits(task, targets)
+        network = nn.Sequential(nn.Linear(masks.shape[1], 32), nn.SiLU(), nn.Linear(32, len(base)))
+
+        def loss(batch: Tensor) -> Tensor:
+            return objectives.loss(task, base + network(masks[batch]), targets[batch])
+
+        steps = int(np.clip(len(rows) / 40, 30, 300))
+        minimise(network, loss, rows=len(rows), batch=512, steps=steps, rate=0.02, decay=0.1)
+        logits = base + network(explained.chosen(masks.shape[1]).float())
+    return np.asarray(logits.double().numpy(force=True))
+
+
+def add_worth(
+    parties: dict[str, Metrics],
+    target: Target,
+    found: JudgeResults,
+    explained: ExplainedRows,
+    truth: NDArray[Any],
+) -> None:
+    """Say what the judge loses without the columns that each party keeps."""
+    whole, loss = Bootstrap(target, found.logits[m.ALL], truth[found.rows]), scoring.error(target)
+    for party, own in parties.items():
+        if explained.among(found.rows).count(party) < FEWEST_ROWS:
+            continue
+        without = Bootstrap(target, found.logits[WITHOUT + party], truth[found.rows])
+        worth, bounds = whole.less(without, scoring.headline(target))
+        _, harm = without.less(whole, loss)
+        useful = (bounds and bounds[0] > 0 and (worth or 0) >= LEAST_WORTH) or (
+            harm and harm[0] > LEAST_LOSS_SHARE * (whole.scores[loss] or 0)
+        )
+        verdict = own["verdict"] or ("useful" if useful else "nothing")
+        own |= {"worth": worth, "interval": bounds, "without": without.scores, "verdict": verdict}
+
+
+def warnings(faithfulness: Metrics | None, wanted: bool) -> list[dict[str, str]]:
+    if faithfulness is None:
+        why = "a party's policy withholds effects" if wanted else "it is off"
+        text = f"The explanations are untested: there is no judge, because {why}."
+        return [{"kind": "unjudged", "text": text}]
+    low, high = faithfulness[FIXED]["excess_interval"]
+    how, theirs = ("worse", "better than") if high < 0 else ("no better", "as well as")
+    text = (
+        f"The explanations are {how} than a fixed list: the same columns for everyone "
+        f"predict {theirs} each row's own."
+    )
+    return [{"kind": "fixed_list", "text": text}] if low <= 0 else []

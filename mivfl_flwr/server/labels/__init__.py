@@ -1,0 +1,1 @@
+"""The label file: the target, the split and label noise."""

@@ -1,0 +1,21 @@
+"""The default method: few exchanges, with many local steps in each."""
+
+from mivfl_flwr.config.settings import Settings
+from mivfl_flwr.server.methods.method import Method, Stages
+from mivfl_flwr.server.stages.aggregation import VerticalAggregation
+from mivfl_flwr.server.stages.paper.adversarial import SuppressAdversarially
+from mivfl_flwr.server.stages.selection import FitExplainers, GlobalGumbelTopK
+from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
+
+
+class Fast(Method):
+    head = "interaction"
+
+    def training(self, settings: Settings) -> Stages:
+        return [
+            SuppressSharedColumns(),
+            *([SuppressAdversarially()] if settings.suppression == "adversarial" else []),
+            VerticalAggregation(),
+            FitExplainers(),
+            GlobalGumbelTopK(),
+        ]

@@ -1,0 +1,22 @@
+"""MI-VFL as published: an exchange or two for each mini-batch."""
+
+from mivfl_flwr.config.settings import Settings
+from mivfl_flwr.server.methods.method import Method, Stages
+from mivfl_flwr.server.stages.paper.adversarial import SuppressAdversarially
+from mivfl_flwr.server.stages.paper.game import PlayGame
+from mivfl_flwr.server.stages.paper.judging import CollectScores, TrainJudge
+from mivfl_flwr.server.stages.paper.pretraining import Pretrain, WeighParties
+from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
+
+
+class Paper(Method):
+    def training(self, settings: Settings) -> Stages:
+        return [
+            SuppressSharedColumns(),
+            *([SuppressAdversarially()] if settings.suppression == "adversarial" else []),
+            Pretrain(),
+            WeighParties(),
+            PlayGame(),
+            CollectScores(),
+            TrainJudge(),
+        ]

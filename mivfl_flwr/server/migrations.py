@@ -1,0 +1,21 @@
+"""How the server's stored records change from each format version to the next."""
+
+from typing import Any
+
+from mivfl_flwr.notes import Note
+
+
+def _checkpoint_1(state: dict[str, Any]) -> None:
+    training = state["training"] = state.pop("learning")
+    explained = state["explained"] = state.pop("findings")
+    training["is_train"], training["losses"] = training.pop("training"), state.pop("losses")
+    for contrast in training["contrasts"]:
+        contrast["update"] = contrast.pop("nudge")
+    judge = {"fixed": training.pop("fixed"), "curve": training.pop("curve")}
+    judge |= {"rows": explained.pop("judged_rows"), "logits": explained.pop("judged")}
+    allowed = all(terms["effects"] for terms in state["alignment"]["terms"].values())
+    state["judge"] = judge if allowed and state["model"]["settings"]["judge"] else None
+    state["notes"] = [Note.parse(line).model_dump() for line in state["notes"]]
+
+
+CHECKPOINT = {1: _checkpoint_1}

@@ -1,0 +1,169 @@
+"""The server's share of a model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import field_validator
+from torch import Tensor
+
+from mivfl_flwr.config.files import LABELS, FileOptions
+from mivfl_flwr.config.settings import DEFAULT_K, Settings, check_party_names
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io import folders
+from mivfl_flwr.io.sources import Source
+from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.models import objectives
+from mivfl_flwr.models.head import Head
+from mivfl_flwr.models.tensors import loaded, weights_of
+from mivfl_flwr.protocol.messages import ModelId
+from mivfl_flwr.records import Record, Weights
+from mivfl_flwr.server.labels.labels import outcomes
+from mivfl_flwr.server.labels.target import Target
+
+
+class Column(Record):
+    """One party's feature. Columns with the same lead take one slot in an explanation."""
+
+    party: str
+    name: str
+    type: str
+    read_as: str = ""
+    filled: float = 1.0  # share of the training rows that have a value
+    keeper: int  # the position of the column that speaks for this one; often its own
+    group: str | None = None  # the worded reason that its party puts it under
+    lead: int  # its keeper, or the first column of its keeper's group
+    muted: bool = False
+    lift: float = 0.0  # the typical gain of its difference from its keeper
+    common: bool = False  # the adversarial model takes it for shared, with which it cannot say
+
+    @property
+    def reason(self) -> str:
+        """What explanations call it."""
+        return self.group or self.name
+
+
+class Reference(Record):
+    """How the test rows came out, to measure later months against."""
+
+    edges: list[float]  # between the bands of scores; none with several classes
+    bands: list[float]  # the share of rows in each, or predicted as each class
+    reasons: list[float]  # each slot's share of the reasons
+    test: dict[str, float | None]
+
+
+class ServerModel(Stored):
+    """The heads, and the names of all parties' columns in party order."""
+
+    FORMAT = "mivfl-server-model"
+    VERSION = 1
+
+    id: ModelId
+    parties: list[str]
+    id_column: str | None  # None aligns rows by position
+    loose_ids: bool = False  # whether IDs lose their case, punctuation and leading zeros
+    files: dict[str, dict[str, Any]] = {}  # the run config's options, for `mivfl explain`
+    settings: Settings
+    target: Target
+    embedding: int
+    columns: list[Column] = []
+    excluded: dict[str, list[str]] = {}  # by party, at the coordinator's word
+    unsuppressed: str | None = None  # the party that the adversarial model leaves alone
+    k: int = 0
+    heads: dict[str, Weights] = {}
+    shares: dict[str, float] = {}  # p(x_m), where the explainers' scores do not include it
+    reference: Reference | None = None
+
+    _safe_names = field_validator("parties")(check_party_names)
+
+    @property
+    def width(self) -> int:
+        """C + E, the numbers in a party's output for a row."""
+        return self.target.logits + self.embedding
+
+    @property
+    def for_absence(self) -> bool:
+        return self.settings.absent == "score"
+
+    def head(self, weights: Weights | None = None) -> Head:
+        head = Head(len(self.parties), self.target.logits, self.embedding, self.for_absence)
+        return head if weights is None else loaded(head, weights)
+
+    def new_head(self, targets: NDArray[Any]) -> Weights:
+        """Return an untrained head that predicts the base rate of the targets (n, C)."""
+        head = self.head()
+        head.bias.copy_(objectives.base_logits(self.target.task, torch.tensor(targets)))
+        return weights_of(head)
+
+    def in_order(self, arrays: Mapping[str, NDArray[Any]], rows: Any = slice(None)) -> list[Tensor]:
+        """Return the parties' arrays as tensors, in the order of the parties."""
+        return [torch.tensor(arrays[party][rows]) for party in self.parties]
+
+    def positions(self, party: str) -> list[int]:
+        """Return where a party's features stand among all D columns."""
+        return [i for i, column in enumerate(self.columns) if column.party == party]
+
+    def leads(self) -> list[int]:
+        """Return the column that speaks for each of the S slots."""
+        return sorted({column.lead for column in self.columns})
+
+    def owners(self) -> NDArray[np.int64]:
+        """Return the number of the party that speaks for each slot: (S,)."""
+        return np.array([self.parties.index(self.columns[i].party) for i in self.leads()])
+
+    def by_slot(self, values: Tensor) -> Tensor:
+        """Add up the columns of each slot: (n, D) -> (n, S)."""
+        totals = values.new_zeros(len(values), len(self.leads()))
+        return totals.index_add(1, self._slots(), values)
+
+    def lifts(self) -> Tensor:
+        """Return the part of each slot's score that no single party can measure: (1, S)."""
+        return self.by_slot(torch.tensor([[column.lift for column in self.columns]]))
+
+    def by_party(self, mask: Tensor) -> dict[str, Tensor]:
+        """Turn a mask of slots (n, S) into each party's mask of features (n, d)."""
+        slots = self._slots()
+        return {party: mask[:, slots[self.positions(party)]] for party in self.parties}
+
+    def available(self, held: Mapping[str, NDArray[Any]]) -> Tensor:
+        """Mark the slots of which some party can speak in each row: (n, S) bool."""
+        live = [[c.party == party and not c.muted for c in self.columns] for party in held]
+        holding = torch.tensor(np.stack([*held.values()], 1))
+        return holding.float() @ self.by_slot(torch.tensor(live).float()) > 0
+
+    def file(self, name: str, given: Mapping[str, Any] | None = None) -> FileOptions:
+        """Return the options that a file had in training, or those given in their place."""
+        usual = {"id": self.id_column, "id_match": "loose" if self.loose_ids else "exact"}
+        return FileOptions.of(usual, self.files.get(name, {}), given or {})
+
+    def outcomes(self, labels: Source) -> dict[str, Any]:
+        """Read later labels as those of training were read."""
+        return outcomes(labels, self.target.name, self.target, self.file(LABELS))
+
+    def checked_k(self, k: int | None) -> int:
+        """Return k, or its default, if there are that many slots to fill."""
+        slots = len(self.leads())
+        if k is None:
+            return min(DEFAULT_K, (slots + 1) // 2)
+        if not 1 <= k <= slots:
+            shared = " once shared and grouped ones count once" if slots < len(self.columns) else ""
+            raise MIVFLError(
+                f"k is {k}, but the parties have {slots} usable columns{shared}. "
+                f"Choose k from 1 to {slots}."
+            )
+        return k
+
+    def _slots(self) -> Tensor:
+        leads = torch.tensor([column.lead for column in self.columns])
+        return torch.searchsorted(torch.tensor(self.leads()), leads)
+
+
+def load_model(run: str | Path) -> ServerModel:
+    """Load the server's share of the model in a run's folder."""
+    path = folders.server_model(Path(run))
+    if not path.exists():
+        raise MIVFLError(f"{run} holds no trained model. Name the folder that training wrote.")
+    return ServerModel.load(path)

@@ -1,0 +1,228 @@
+"""The jobs: try the parties' files, train a model, and explain rows with a saved one."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mivfl_flwr.config.files import LABELS
+from mivfl_flwr.config.reading import Reading
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.config.settings import Alignment, Settings, check_party_names
+from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.io import folders
+from mivfl_flwr.io.results import Results
+from mivfl_flwr.io.sources import Source
+from mivfl_flwr.io.tables.ids import canonical
+from mivfl_flwr.notes import info
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence, terms
+from mivfl_flwr.server.evaluation import drift
+from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.labels import splits
+from mivfl_flwr.server.labels.labels import Labels
+from mivfl_flwr.server.labels.splits import TEST, TRAIN
+from mivfl_flwr.server.methods.method import Stages, method_of
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.output import metrics, tables
+from mivfl_flwr.server.rows import HeldRows
+from mivfl_flwr.server.stages.alignment import Align, align
+from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
+from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
+
+EMBEDDING = 4
+
+
+class Training(Job):
+    """Train across the parties, then predict and explain the held-out test rows."""
+
+    contents = folders.RUN
+
+    def __init__(
+        self,
+        labels: Source,
+        target: str,
+        parties: Iterable[str | int],
+        id_column: str | None,
+        settings: Settings,
+        dataset: str | None = None,
+        reading: Reading | None = None,
+        *,
+        deployed: bool = False,
+    ) -> None:
+        self._deployed = deployed
+        settings = terms.for_deployment(settings) if deployed else settings
+        # The true labels only score the test rows. All else uses those that parties may see.
+        self._truth = Labels(labels, target, id_column, settings, reading)
+        self._labels, warnings = self._truth.for_parties()
+        model = _untrained(self._labels, parties, id_column, settings, reading)
+        stages: Stages = [
+            _aligning(model, self._labels, then=self._split),
+            *method_of(settings).training(settings),
+            *method_of(settings).explaining(),
+        ]
+        super().__init__(State(model=model, dataset=dataset, notes=warnings), stages)
+
+    def fingerprint(self) -> str:
+        """Return a digest of all that the server brings to the job."""
+        model, labels = self.state.model, self._labels
+        rows = sorted(zip(labels.ids, labels.of(labels.ids).tolist(), strict=True))
+        chosen = model.settings.model_dump(mode="json", exclude_defaults=True)
+        job = [model.parties, model.target.name, self.state.dataset, chosen, rows, *labels.dates()]
+        return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:16]
+
+    def conclude(self) -> Results:
+        state, found = self.state, metrics.of_training(self.state, self._truth)
+        state.model.reference = drift.reference(state.model, state.explained, found["test"][m.ALL])
+        return replace(_results(state, found, state.explained), split=tables.split(state.alignment))
+
+    def write(self, folder: Path) -> None:
+        super().write(folder)
+        self.state.model.save(folders.server_model(folder))
+
+    def _split(self, state: State) -> None:
+        """Set the test rows aside. They are not named to a party until the model is saved."""
+        rows, labels = HeldRows(**state.alignment.where(state.alignment.used)), self._labels
+        split = state.alignment.split = labels.split(rows.ids)
+        taught = splits.sample(split, state.model.settings)
+        if (count := taught.sum()) < (available := (split != TEST).sum()):
+            text = (
+                f"The model learns from a random {count:,} of the {available:,} training and "
+                "validation rows. Raise most-rows to use more."
+            )
+            state.notes.append(info("rows", text))
+        target = labels.describe(rows.ids, list(compress(rows.ids, split == TRAIN)))
+        taught_rows = rows.where(taught)
+        state.model.target, state.explained = target, ExplainedRows(**rows.where(split == TEST))
+        state.training = TrainingSet(
+            **taught_rows,
+            is_train=split[taught] == TRAIN,
+            targets=labels.targets(target, taught_rows["ids"]),
+        )
+        state.notes += self._truth.notes(rows.ids)
+        terms.apply(state, deployed=self._deployed)
+        if labels.noise:
+            labels.noise.spend()
+
+
+class DryRun(Job):
+    """Match the rows and list the columns. No label leaves, and the parties store nothing."""
+
+    contents = folders.DRY_RUN
+
+    def __init__(self, config: RunConfig, labels: Source, target: str) -> None:
+        settings = config.settings
+        file = config.file(LABELS)
+        self._deployed = not config.is_simulated
+        settings = terms.for_deployment(settings, dry=True) if self._deployed else settings
+        self._labels = Labels(labels, target, file.id, settings, file.reading)
+        model = _untrained(self._labels, config.party_names(), file.id, settings, file.reading)
+        stages: Stages = [
+            _aligning(model, self._labels, self._take_all),
+            SuppressSharedColumns(dry=True),
+        ]
+        super().__init__(State(model=model, dataset=config.dataset), stages)
+
+    def conclude(self) -> Results:
+        found, model = metrics.of_matching(self.state, self._labels, "dry-run"), self.state.model
+        return Results(found, overlaps=tables.overlaps(model), columns=tables.columns(model))
+
+    def _take_all(self, state: State) -> None:
+        rows = state.alignment.where(state.alignment.used)
+        if state.model.settings.split_column is not None:
+            self._labels.split(rows["ids"])  # refuse what training would
+        state.training = TrainingSet(**rows, is_train=np.ones(len(rows["ids"]), bool))
+        terms.apply(state, deployed=self._deployed)
+
+
+class Explaining(Job):
+    """Predict and explain new rows with a saved model. Later labels only score the result."""
+
+    contents = folders.EXPLANATION
+
+    def __init__(
+        self,
+        model: ServerModel,
+        ids: Iterable[object] | None,
+        k: int | None,
+        dataset: str | None = None,
+        *,
+        alignment: Alignment | None = None,
+        parties: Iterable[str | int] | None = None,
+        toward: object = None,
+        outcomes: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(ids, str):
+            raise MIVFLError("Give the IDs as a list, not as one string.")
+        if ids is None and alignment == "psi":
+            ids = outcomes
+        wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
+        k = None if k is None else model.checked_k(k)
+        self._requested, self._outcomes = wanted is not None, outcomes
+        state = State(model=model, dataset=dataset, away=absence.away(model, parties))
+        state.explained.toward = None if toward is None else model.target.find(str(toward))
+        stages: Stages = [
+            align(alignment, model.id_column, wanted, self._take_all),
+            *method_of(model.settings).explaining(k, toward is not None),
+        ]
+        super().__init__(state, stages)
+
+    def conclude(self) -> Results:
+        state = self.state
+        listed = state.alignment if self._requested else state.explained
+        return _results(state, metrics.of_explaining(state, self._outcomes), listed)
+
+    @staticmethod
+    def _take_all(state: State) -> None:
+        toward, silent = state.explained.toward, state.alignment.withholding("effects")
+        if toward is not None and silent:
+            raise PartyError(
+                silent[0], "Its policy (`effects`) rules out reasons toward an outcome."
+            )
+        state.explained = ExplainedRows(
+            **state.alignment.where(state.alignment.used), toward=toward
+        )
+
+
+def _untrained(
+    labels: Labels,
+    parties: Iterable[str | int],
+    id_column: str | None,
+    settings: Settings,
+    reading: Reading | None,
+) -> ServerModel:
+    return ServerModel(
+        id=secrets.token_hex(8),
+        parties=check_party_names(parties),
+        id_column=id_column,
+        loose_ids=reading is not None and reading.id_match == "loose",
+        settings=settings,
+        target=labels.describe(labels.ids, labels.ids),
+        embedding=EMBEDDING if (settings.head or method_of(settings).head) == "interaction" else 0,
+    )
+
+
+def _aligning(model: ServerModel, labels: Labels, then: Callable[[State], None]) -> Align:
+    return align(model.settings.alignment, model.id_column, labels.ids, then, labels.rows)
+
+
+def _results(state: State, found: dict[str, Any], listed: HeldRows) -> Results:
+    model, explained = state.model, state.explained
+    predictions = {
+        name: tables.predictions(model.target, explained, name, listed)
+        for name in explained.logits.keys() - {m.UNSELECTED}
+    }
+    return Results(
+        found,
+        predictions[m.ALL],
+        tables.explanations(model, explained, state.alignment.withholding("effects")),
+        predictions.get(m.SELECTED),
+        overlaps=tables.overlaps(model),
+        columns=tables.columns(model),
+    )

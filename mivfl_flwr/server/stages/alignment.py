@@ -1,0 +1,175 @@
+"""Meet the parties, and agree on the rows."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mivfl_flwr.config.settings import Alignment
+from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.io.tables.ids import diagnose, diagnose_blindly
+from mivfl_flwr.notes import Note, info
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.protocol import psi
+from mivfl_flwr.server.replies import BadReply
+from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
+from mivfl_flwr.server.state import AlignedRows, State
+
+
+@dataclass
+class Align(Stage[m.Welcome]):
+    """One exchange, which fills `state.alignment` and then calls `then`."""
+
+    wanted: Sequence[str] | None  # None takes every row that any party holds
+    then: Callable[[State], None]
+    rows: int | None = None  # that every table must have, if they are aligned by position
+
+    title = "Aligning rows"
+    reply = m.Welcome
+
+    @abstractmethod
+    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
+        """Return IDs that each party holds, all the wanted ones among them, and note doubts."""
+
+    def most_bytes(self, state: State, party: str) -> int:
+        return 1024 * MEBIBYTE
+
+    def requests(self, state: State) -> Mapping[str, m.Hello]:
+        action: m.Action = "explain" if state.model.columns else "train"
+        hello = m.Hello(parties=state.present, action=action)
+        return dict.fromkeys(state.present, hello)
+
+    def check(self, state: State, party: str, reply: m.Welcome) -> None:
+        if reply.by_position != (state.model.id_column is None):
+            raise PartyError(
+                party, "To align rows by position, it and the server both need id_column=None."
+            )
+
+    def absorb(self, state: State, replies: Mapping[str, m.Welcome]) -> bool:
+        sizes = {party: reply.rows for party, reply in replies.items()}
+        if state.model.id_column is None:
+            _require_equal_lengths(sizes, self.rows)
+        held = self.held(state.notes, replies)
+        ids = sorted(
+            set().union(*held.values()) if self.wanted is None else set(self.wanted), key=_natural
+        )
+        holding = {
+            party: np.fromiter(map(held.get(party, set()).__contains__, ids), bool, len(ids))
+            for party in state.model.parties
+        }
+        used = (np.any if state.model.for_absence else np.all)([*holding.values()], 0)
+        if not used.any() and (self.wanted is None or not state.model.columns):
+            counts = ", ".join(f"{party!r} holds {holding[party].sum()}" for party in held)
+            raise MIVFLError(
+                f"No common IDs: of the {len(ids)} in play, {counts}, and none is held by "
+                "all. Check that the files have the same kind of ID, written the same way. "
+                + " ".join(map(str, state.notes))
+            )
+        state.alignment = AlignedRows(
+            ids=ids,
+            held=holding,
+            used=used,
+            sizes=sizes,
+            formats={party: reply.format for party, reply in replies.items()},
+            private=isinstance(self, AlignPrivately),
+            terms={party: reply.terms for party, reply in replies.items()},
+        )
+        try:
+            self.then(state)
+        except PartyError:
+            raise
+        except MIVFLError as error:  # too few rows, most likely, and the notes may say why
+            raise MIVFLError(" ".join(map(str, [error, *state.notes]))) from None
+        return True
+
+
+class AlignPlainly(Align):
+    """Intersect IDs that the parties send in the clear."""
+
+    def check(self, state: State, party: str, reply: m.Welcome) -> None:
+        super().check(state, party, reply)
+        if reply.ids is None or len(set(reply.ids)) < len(reply.ids):
+            raise BadReply(party, "It sent no IDs, or repeated ones.")
+
+    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
+        held = {party: set(reply.ids or ()) for party, reply in replies.items()}
+        wanted = next(iter(held.values())) if self.wanted is None else set(self.wanted)
+        for party, ids in held.items():
+            if diagnosis := diagnose(wanted, ids):
+                notes.append(info("ids", diagnosis, party=party))
+        return held
+
+
+class AlignPrivately(Align):
+    """Run a private set intersection against every party at once.
+
+    The key lives in this object alone. No checkpoint is made before the stage ends.
+    """
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        return sorted(set(self.wanted or ()))
+
+    @cached_property
+    def _question(self) -> psi.Question:
+        return psi.Question(self._ids)
+
+    def requests(self, state: State) -> Mapping[str, m.Hello]:
+        requests = super().requests(state)
+        for hello in requests.values():
+            hello.blinded = self._question.blinded
+        return requests
+
+    def check(self, state: State, party: str, reply: m.Welcome) -> None:
+        super().check(state, party, reply)
+        for points, rows in ((reply.reblinded, len(self._ids)), (reply.blinded, reply.rows)):
+            if points is None or points.dtype != np.uint8 or points.shape != (rows, psi.POINT):
+                raise BadReply(party, "Its blinded IDs are missing or have the wrong shape.")
+
+    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
+        held = {}
+        for party, reply in replies.items():
+            assert reply.reblinded is not None
+            assert reply.blinded is not None
+            try:
+                held[party] = self._question.held(reply.reblinded, reply.blinded)
+            except ValueError as error:
+                raise PartyError(party, f"Its blinded IDs cannot be used: {error}.") from None
+            if found := diagnose_blindly(self._ids, len(held[party]), reply.rows, reply.id_shape):
+                notes.append(info("ids", found, party=party))
+        return held
+
+
+def align(
+    kind: Alignment | None,
+    id_column: str | None,
+    wanted: Sequence[str] | None,
+    then: Callable[[State], None],
+    rows: int | None = None,
+) -> Align:
+    """Return the stage for a kind of alignment. Positions are no secret, and need no key."""
+    if kind != "psi" or id_column is None:
+        return AlignPlainly(wanted, then, rows)
+    psi.library()
+    if wanted is None:
+        raise MIVFLError(
+            "With private alignment the server sees no ID that it does not bring. Name the rows "
+            "to explain with --ids (`ids` in a Flower config)."
+        )
+    return AlignPrivately(wanted, then, rows)
+
+
+def _require_equal_lengths(lengths: Mapping[str, int], labels: int | None) -> None:
+    counts = {f"party {party!r}": rows for party, rows in lengths.items()}
+    if labels is not None:
+        counts["the label table"] = labels
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{owner} has {rows}" for owner, rows in counts.items())
+        raise MIVFLError(f"Tables that are aligned by position need the same rows, but {listed}.")
+
+
+def _natural(id_: str) -> tuple[float, str]:
+    """Sort 9 before 10, and numbers before other text."""
+    return (len(id_) if id_.isdigit() else float("inf"), id_)

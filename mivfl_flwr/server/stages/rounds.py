@@ -1,0 +1,181 @@
+"""Rounds of local steps. Each predictor keeps its round with the best validation loss."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mivfl_flwr.models import head as heads
+from mivfl_flwr.models import objectives
+from mivfl_flwr.models.local_steps import BATCH
+from mivfl_flwr.models.tensors import weights_of
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence, contrasts
+from mivfl_flwr.server.evaluation import judge
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.replies import expect_outputs
+from mivfl_flwr.server.rows import ByParty, HeldRows
+from mivfl_flwr.server.stages.stage import Stage
+from mivfl_flwr.server.state import Fit, State, TrainingSet
+
+# Local work starts near one pass over the rows, and grows while validation improves.
+FEWEST_STEPS, MOST_FIRST_STEPS, MOST_STEPS, GROWTH = 8, 80, 150, 1.25
+SLOWEST, FASTEST = 0.006, 0.012  # the first learning rate, from a small table to a large one
+COOLING = 0.7  # of the rate, after a round in which the training loss rose
+MOST_JACOBIAN = 4_000_000  # numbers sent to a party in a round; rows are sampled past it
+MANY_PARTIES = 10
+
+Masks = Mapping[str, NDArray[Any] | None]
+
+
+class LocalRounds(Stage[m.Outputs]):
+    """Rounds in which every party trains each predictor in `state.training.fits`."""
+
+    reply = m.Outputs
+
+    def begin(self, state: State, name: str, *, interacts: bool = True) -> None:
+        """Start a predictor from nothing."""
+        training = state.training
+        steps = np.clip(training.is_train.sum() / BATCH, FEWEST_STEPS, MOST_FIRST_STEPS)
+        rate = np.interp(steps, [FEWEST_STEPS, MOST_FIRST_STEPS], [SLOWEST, FASTEST])
+        head = state.model.new_head(training.targets[training.is_train])
+        training.fits[name] = Fit(
+            head=head, steps=steps, rate=rate, interacts=interacts, fresh=True
+        )
+        state.notify(m.Build(network=name))
+
+    def slots(self, state: State, step: int) -> dict[str, Tensor]:
+        """Return, for each masked predictor, the slots (n, S) shown in the reply to `step`."""
+        if state.judge is None:
+            return {}
+        return {m.JUDGE: judge.random_masks(state.model, state.training.is_train, step)}
+
+    def requests(self, state: State) -> Mapping[str, m.Train]:
+        model, training, rows = state.model, state.training, _sample(state.model, state.training)
+        shown, showing = self._masks(state, state.step - 1), self._masks(state, state.step)
+        seen, query = absence.thinned(model, training, state.step).among(rows), self._query(state)
+        feedback = {
+            n: _feedback(model, fit, rows, seen, shown[n]) for n, fit in training.fits.items()
+        }
+        return {
+            party: m.Train(
+                task=model.target.task,
+                parties=len(model.parties),
+                rows=training.places(party, seen.at(party, rows)),
+                targets=training.targets[seen.at(party, rows)],
+                predictors={
+                    name: m.PredictorRound(
+                        feedback=feedback[name].get(party),
+                        mask=None if (own := masks[party]) is None else training.at(party, own),
+                    )
+                    for name, masks in showing.items()
+                },
+                judge=query.request(party) if query else None,
+            )
+            for party in model.parties
+        }
+
+    def check(self, state: State, party: str, reply: m.Outputs) -> None:
+        training = state.training
+        expect_outputs(state.model, party, reply.outputs, training.fits, training.count(party))
+        if query := self._query(state):
+            query.check(party, reply.judged)
+
+    def absorb(self, state: State, replies: Mapping[str, m.Outputs]) -> bool:
+        training, seen = state.training, absence.thinned(state.model, state.training, state.step)
+        for name in _judge_last(training):
+            outputs = {p: training.spread(p, reply.outputs[name]) for p, reply in replies.items()}
+            if _aggregate(state.model, training, name, outputs, seen):
+                state.notify(m.Keep(network=name))
+        if state.judge and (query := self._query(state)):
+            judge.search(state.judge, training, query, {p: r.judged for p, r in replies.items()})
+        return state.round + 1 == self.rounds(state)
+
+    def _query(self, state: State) -> judge.JudgeQuery | None:
+        """Return this round's questions to the judge. They need the explainers' scores."""
+        model, training, left = state.model, state.training, self.rounds(state) - state.round
+        if not (state.judge and training.scores.size and left <= model.settings.masked_rounds):
+            return None
+        return judge.on_validation_rows(model, training, state.judge.fixed, last=left == 1)
+
+    def _masks(self, state: State, step: int) -> dict[str, Masks]:
+        slots, model = self.slots(state, step), state.model
+        return {
+            name: {party: mask.numpy() for party, mask in model.by_party(slots[name]).items()}
+            if name in slots
+            else dict.fromkeys(model.parties)
+            for name in _judge_last(state.training)
+        }
+
+
+def _judge_last(training: TrainingSet) -> list[str]:
+    """The others draw their random numbers first, so they are the same with or without it."""
+    return sorted(training.fits, key=lambda name: name == m.JUDGE)
+
+
+def _sample(model: ServerModel, training: TrainingSet) -> NDArray[np.int32]:
+    """Choose the training rows of this round."""
+    rows = np.flatnonzero(training.is_train).astype(np.int32)
+    most = MOST_JACOBIAN // (model.target.logits * max(model.embedding, 1))
+    return np.sort(rows[torch.randperm(len(rows)).numpy()[: min(most, 2 * MOST_STEPS * BATCH)]])
+
+
+def _feedback(
+    model: ServerModel, fit: Fit, rows: NDArray[Any], seen: HeldRows, shown: Masks
+) -> dict[str, m.Feedback]:
+    if fit.fresh:  # every logit and the head's interaction start at zero
+        outputs = [torch.zeros(len(rows), model.width)] * len(model.parties)
+    elif fit.outputs:
+        outputs = absence.thin(model.in_order(fit.outputs, rows), seen)
+    else:
+        return {}
+    head = model.head(fit.head)
+    logits, jacobians = heads.linearise(head, outputs)
+    weights = head.weights_by_row(outputs).numpy(force=True)
+    return {
+        party: m.Feedback(
+            logits=seen.at(party, logits.numpy()),
+            weight=seen.at(party, weights[:, [place]])
+            if model.for_absence
+            else weights[:, [place]],
+            jacobian=seen.at(party, jacobians[place].numpy()),
+            mask=None if (mask := shown[party]) is None else seen.at(party, mask[rows]),
+            steps=int(fit.steps),
+            rate=fit.rate,
+        )
+        for place, party in enumerate(model.parties)
+    }
+
+
+def _aggregate(
+    model: ServerModel, training: TrainingSet, name: str, outputs: ByParty, seen: HeldRows
+) -> bool:
+    """Fit a predictor's head to new outputs, and say whether validation improved."""
+    fit = training.fits[name]
+    task = model.target.task
+    parts = (training.is_train, ~training.is_train)
+    taught, held_out = (absence.thin(model.in_order(outputs, r), seen.among(r)) for r in parts)
+    targets, held_out_targets = (torch.tensor(training.targets[rows]) for rows in parts)
+    head = model.head(fit.head)
+    # On a small table, fitting the weights would only add overconfidence, unless there are so
+    # many parties that their damped moves take too long to add up.
+    wanted = len(targets) >= heads.LARGE or len(model.parties) > MANY_PARTIES
+    if wanted and not contrasts.in_use(training):
+        heads.fit_weights(head, taught, task, targets)
+    if fit.interacts and model.embedding:
+        heads.fit_interaction(head, taught, task, targets)
+    if model.for_absence:
+        heads.fit_stand_ins(head, taught, task, targets)
+    with torch.no_grad():
+        fitted = objectives.loss(task, head(taught), targets).item()
+        validated = objectives.loss(task, head(held_out), held_out_targets).item()
+    if fit.loss is not None and fitted > fit.loss:
+        fit.rate *= COOLING
+    fit.head, fit.outputs, fit.fresh, fit.loss = weights_of(head), outputs, False, fitted
+    if improved := training.improved(name, validated):
+        model.heads[name], fit.best_outputs = fit.head, outputs
+        fit.steps = min(fit.steps * GROWTH, MOST_STEPS)
+    return improved

@@ -1,0 +1,86 @@
+"""Global Gumbel top-k: explainers score each party's columns, and k of them all are drawn."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mivfl_flwr.models.head import sensitivities
+from mivfl_flwr.models.selection import gumbel_top_k, top_k_mask
+from mivfl_flwr.models.tensors import repeatable
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.seeds import derive
+from mivfl_flwr.server import absence
+from mivfl_flwr.server.replies import expect_scores
+from mivfl_flwr.server.stages.rounds import FEWEST_STEPS, SLOWEST, LocalRounds
+from mivfl_flwr.server.stages.stage import Stage
+from mivfl_flwr.server.state import Fit, State
+
+TEMPERATURE = 0.5
+
+
+class FitExplainers(Stage[m.Scores]):
+    """One exchange, which brings back the scores that masks are drawn from."""
+
+    title = "Fitting the explainers"
+    reply = m.Scores
+
+    def sensitivities(self, state: State) -> list[Tensor]:
+        model, training = state.model, state.training
+        outputs = model.in_order(training.fits[m.ALL].best_outputs)
+        is_train = torch.tensor(training.is_train)[:, None]
+        thinned = absence.thin(outputs, absence.thinned(model, training, state.step))
+        seen = [torch.where(is_train, *pair) for pair in zip(thinned, outputs, strict=True)]
+        return sensitivities(model.head(model.heads[m.ALL]), seen)
+
+    def requests(self, state: State) -> Mapping[str, m.Request]:
+        steps = state.model.settings.explainer_steps
+        return {
+            party: m.FitExplainer(sensitivity=state.training.at(party, own.numpy()), steps=steps)
+            for party, own in zip(state.model.parties, self.sensitivities(state), strict=True)
+        }
+
+    def check(self, state: State, party: str, reply: m.Scores) -> None:
+        expect_scores(state.model, party, reply, state.training.count(party))
+
+    def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
+        model, training = state.model, state.training
+        scores = [
+            training.spread(party, replies[party].scores) * np.float32(model.shares.get(party, 1))
+            for party in model.parties
+        ]
+        training.scores = (
+            model.by_slot(torch.from_numpy(np.hstack(scores))) + model.lifts()
+        ).numpy()
+        return True
+
+
+class GlobalGumbelTopK(LocalRounds):
+    """Train the predictors from the k selected features and from the rest (Eq. 8 and 9)."""
+
+    title = "Training on selected columns"
+
+    def enter(self, state: State) -> None:
+        """Start from the all-features predictor. Adapting it takes fewer and smaller steps."""
+        source = state.training.fits.pop(m.ALL)
+        for name in (m.SELECTED, m.UNSELECTED):
+            state.training.fits[name] = Fit(
+                head=state.model.heads[m.ALL],
+                steps=max(FEWEST_STEPS, source.steps / 3),
+                rate=SLOWEST,
+                interacts=source.interacts,
+            )
+            state.notify(m.Build(network=name, source=m.ALL))
+
+    def rounds(self, state: State) -> int:
+        return state.model.settings.masked_rounds
+
+    def slots(self, state: State, step: int) -> dict[str, Tensor]:
+        """Draw k slots of all parties' on training rows. Validation rows get the hard top k."""
+        model, scores = state.model, torch.tensor(state.training.scores)
+        with repeatable(derive(model.settings.seed, "masks", step)):
+            drawn = gumbel_top_k(scores, model.k, TEMPERATURE)
+        is_train = torch.tensor(state.training.is_train)[:, None]
+        chosen = torch.where(is_train, drawn, top_k_mask(scores, model.k))
+        return {m.SELECTED: chosen, m.UNSELECTED: ~chosen, **super().slots(state, step)}

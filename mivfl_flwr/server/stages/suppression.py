@@ -1,0 +1,190 @@
+"""The suppression of shared columns: parties encode and sketch theirs, and each counts once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.config.settings import Settings
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.cells import fold
+from mivfl_flwr.models import sketches
+from mivfl_flwr.notes import info
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import contrasts
+from mivfl_flwr.server.model import Column, ServerModel
+from mivfl_flwr.server.replies import BadReply
+from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
+from mivfl_flwr.server.state import State, TrainingSet
+from mivfl_flwr.server.texts import TextParties
+
+COPY = 0.99999  # at most 5 of 4,096 bits differ
+CLOSE = 0.98  # distinct columns, such as two months' bills, reach 0.95
+FILL_ALLOWANCE = 0.9  # the most that one column's extra gaps may lower that bar
+GAP_SLACK = 0.012  # gaps can fall on the rows that matter most
+DESCRIPTION = ("name", "type", "read_as", "group", "filled")
+FEWEST_SKETCHED = 10  # rows
+
+
+@dataclass
+class SuppressSharedColumns(Stage[m.Prepared]):
+    """One exchange of sketches. Copies are muted; close columns stay but share a slot."""
+
+    dry: bool = False
+
+    title = "Finding shared columns"
+    reply = m.Prepared
+
+    def most_bytes(self, state: State, party: str) -> int:
+        return 64 * MEBIBYTE
+
+    def requests(self, state: State) -> Mapping[str, m.Request]:
+        model, training = state.model, state.training
+        sketched = _sketched(model.settings, training)
+        return {
+            party: m.Prepare(
+                ids=training.ids_at(party),
+                training=training.at(party, training.is_train),
+                sketched=training.at(party, sketched)
+                if terms.sketches and sketched.any()
+                else None,
+                target=model.target.name,
+                split_column=model.settings.split_column,
+                exclude=[
+                    c for p, c in _addressed(model, model.settings.exclude) if p in (None, party)
+                ],
+                dry=self.dry,
+                method=model.settings.method,
+                seed=model.settings.seed,
+                logits=model.target.logits,
+                embedding=model.embedding,
+            )
+            for party, terms in state.alignment.terms.items()
+        }
+
+    def check(self, state: State, party: str, reply: m.Prepared) -> None:
+        if not 0 < len({feature.name for feature in reply.features}) == len(reply.features):
+            raise BadReply(party, "It sent no features, or two with one name.")
+        for bits in (bits for f in reply.features for bits in (f.order, f.amounts, f.grouping)):
+            if bits is not None and (bits.dtype, bits.shape) != sketches.LAYOUT:
+                raise BadReply(party, "It sent a malformed sketch.")
+
+    def absorb(self, state: State, replies: Mapping[str, m.Prepared]) -> bool:
+        model = state.model
+        owners = [party for party, reply in replies.items() for _ in reply.features]
+        features = [feature for reply in replies.values() for feature in reply.features]
+        _check_exclusions(model, replies)
+        model.excluded = {party: reply.excluded for party, reply in replies.items()}
+        for party, reply in replies.items() if model.settings.exclude else ():
+            text = f"Excluded: {', '.join(map(repr, reply.excluded)) or 'nothing'}."
+            state.notes.append(info("excluded", text, party=party))
+        keepers, muted = group(features, _preferences(model, owners, features))
+        if model.for_absence:  # a copy stands in where its keeper's party lacks the row
+            muted = [mute and owners[i] == owners[keepers[i]] for i, mute in enumerate(muted)]
+        names = [(owners[i], features[i].group or features[i].name) for i in keepers]
+        leads: dict[tuple[str, str], int] = {}
+        model.columns = [
+            Column(
+                party=owners[i],
+                keeper=keepers[i],
+                lead=leads.setdefault(names[i], keepers[i]),
+                muted=muted[i],
+                **{key: getattr(feature, key) for key in DESCRIPTION},
+            )
+            for i, feature in enumerate(features)
+        ]
+        if (
+            model.settings.suppression == "sketches"
+            and not _sketched(model.settings, state.training).any()
+        ):
+            text = "Too few rows are held by every party to look for shared columns."
+            state.notes.append(info("shared", text))
+        state.notes += TextParties(model, state.alignment.terms).notes()
+        state.training.contrasts = contrasts.among(features, model)
+        model.k = model.checked_k(model.settings.k)
+        for party in replies:
+            own = [place for place, i in enumerate(model.positions(party)) if muted[i]]
+            state.notify(m.Mute(features=own), party)
+        return True
+
+
+def _sketched(settings: Settings, training: TrainingSet) -> NDArray[np.bool_]:
+    """Sketches compare only over rows that all hold."""
+    rows: NDArray[np.bool_] = training.is_train & training.complete()
+    few = rows.sum() < min(FEWEST_SKETCHED, training.is_train.sum())
+    return rows & (settings.suppression == "sketches" and not few)
+
+
+def _addressed(model: ServerModel, entries: Sequence[str]) -> list[tuple[str | None, str]]:
+    """Read PARTY=COLUMN, or a bare COLUMN, as (party or None, column)."""
+    parts = ((entry, *entry.partition("=")[::2]) for entry in entries)
+    return [(p, c.strip()) if p in model.parties and c else (None, e) for e, p, c in parts]
+
+
+def _check_exclusions(model: ServerModel, replies: Mapping[str, m.Prepared]) -> None:
+    """A misspelt exclusion would leave the column in."""
+    for party, column in _addressed(model, model.settings.exclude):
+        if not any(column in r.excluded for p, r in replies.items() if party in (None, p)):
+            nobody = f"party {party!r} offers no" if party else "no party offers a"
+            raise MIVFLError(
+                f"`exclude` names {column!r}, but {nobody} column of that name. "
+                "A dry run lists the columns."
+            )
+
+
+def _preferences(
+    model: ServerModel, owners: Sequence[str], features: Sequence[m.Feature]
+) -> NDArray[np.int64]:
+    """Rank who should keep a column: one named, a party named, a grouped one, and any other."""
+    ranks = np.array([int(feature.group is not None) for feature in features])
+    for party, name in _addressed(model, model.settings.keep):
+        named = [
+            owner == name if party is None else (owner, fold(feature.name)) == (party, fold(name))
+            for owner, feature in zip(owners, features, strict=True)
+        ]
+        if not any(named):
+            raise MIVFLError(
+                f"`keep` names {name!r}, which is no party, nor a column of one as PARTY=COLUMN."
+            )
+        ranks[named] = np.maximum(ranks[named], 2 if party is None else 3)
+    return ranks
+
+
+def group(features: Sequence[m.Feature], preferences: Any = 0) -> tuple[list[int], list[bool]]:
+    """Return each feature's keeper, and whether it is muted as a copy of another.
+
+    The preferred column keeps a group, then the fullest, then the first. A member must resemble the
+    keeper itself, so that a chain of neighbours never joins two distinct columns.
+    """
+    # The likeness of groupings falls about as the square of a correlation.
+    likeness = np.maximum(
+        np.abs(_likeness([feature.order for feature in features])),
+        np.sqrt(_likeness([feature.grouping for feature in features]).clip(0)),
+    )
+    filled = np.array([feature.filled for feature in features]).clip(1e-9)
+    emptier, fuller = np.minimum.outer(filled, filled), np.maximum.outer(filled, filled)
+    bar = CLOSE * np.sqrt(emptier / fuller).clip(FILL_ALLOWANCE) - GAP_SLACK * (emptier < 1)
+    close = likeness >= bar
+    keepers, muted = list(range(len(features))), [False] * len(features)
+    leaders: list[int] = []
+    live: list[int] = []
+    for i in np.argsort(-2 * preferences - filled, kind="stable").tolist():
+        if copies := [j for j in live if likeness[i, j] >= COPY]:
+            keepers[i], muted[i] = keepers[copies[0]], True
+            continue
+        live.append(i)
+        if near := [j for j in leaders if close[i, j]]:
+            keepers[i] = near[likeness[i, near].argmax()]
+        else:
+            leaders.append(i)
+    return keepers, muted
+
+
+def _likeness(bits: Sequence[sketches.Bits | None]) -> NDArray[np.float64]:
+    """Return estimated correlations (D, D), with zero where a sketch is absent."""
+    likeness = np.zeros((len(bits), len(bits)))
+    if present := {i: sketch for i, sketch in enumerate(bits) if sketch is not None}:
+        likeness[np.ix_([*present], [*present])] = sketches.correlations([*present.values()])
+    return likeness

@@ -1,0 +1,154 @@
+"""All that the server knows between two exchanges. It can be saved after any of them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.notes import Note
+from mivfl_flwr.protocol.messages import Backward, Notice, Terms
+from mivfl_flwr.records import Array, Record, Weights
+from mivfl_flwr.server import migrations
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.rows import ByParty, HeldRows
+
+EMPTY = Field(default_factory=lambda: np.empty(0))
+
+
+class AlignedRows(HeldRows):
+    """The wanted rows, sorted by ID, and which of them are in play."""
+
+    used: Array = EMPTY  # (n,) bool
+    split: Array = EMPTY  # (used rows,), when training
+    sizes: dict[str, int] = {}  # rows in each party's table
+    formats: dict[str, str] = {}  # how each party read its file
+    private: bool = False  # whether by private set intersection
+    terms: dict[str, Terms] = {}
+
+    def withholding(self, what: str) -> list[str]:
+        """Name the parties whose policy keeps "embeddings", "effects" or "sketches" at home."""
+        return [party for party, terms in self.terms.items() if not getattr(terms, what)]
+
+
+class Fit(Record):
+    """One predictor in training."""
+
+    head: Weights
+    steps: float  # local steps in the next round
+    rate: float  # their learning rate
+    loss: float | None = None  # on training rows, in the last round
+    interacts: bool = True  # whether the head is trained, or stays a plain sum
+    fresh: bool = False  # untrained, so that its logits are known without asking
+    outputs: ByParty = {}
+    best_outputs: ByParty = {}
+
+
+class Contrast(Record):
+    """The difference x[member] - sign * x[keeper] of two close, standardised columns."""
+
+    member: int
+    keeper: int
+    sign: float
+    variance: float
+    weight: Array  # (C,): its coefficient in the logits
+    update: Array  # (C,): the change in that which goes out with the next round
+
+
+class Descent(Record):
+    """Mini-batch training, between a forward pass and the backward pass that follows it."""
+
+    networks: dict[str, Weights] = {}  # the server's own: heads, or the discriminator
+    moments: dict[str, Array] = {}
+    pending: dict[str, Backward] = {}  # by party
+    local: ByParty = {}  # (n, d): the explainers' log importances for the current batch
+
+
+class TrainingSet(HeldRows):
+    """The training and validation rows. Test rows and their labels are never here."""
+
+    is_train: Array = EMPTY  # (n,) bool: the others are for validation
+    targets: Array = EMPTY  # (n, C)
+    losses: dict[str, list[float]] = {}  # on validation rows, by predictor and round
+    fits: dict[str, Fit] = {}
+    contrasts: list[Contrast] = []
+    descent: Descent = Field(default_factory=Descent)
+    scores: Array = EMPTY  # (n, S): the explainers'
+    shares: Array = EMPTY  # (n, M): p(x_m), by the paper method
+
+    def improved(self, name: str, loss: float) -> bool:
+        """Record a validation loss, and say whether it is the best so far."""
+        self.losses.setdefault(name, []).append(loss)
+        return self.stale(name) == 0
+
+    def stale(self, name: str) -> int:
+        """Count the validation losses since the best one."""
+        losses = self.losses.get(name, [0.0])
+        return len(losses) - 1 - int(np.argmin(losses))
+
+
+class ExplainedRows(HeldRows):
+    """Predictions and reasons for the rows being explained. No label is ever here."""
+
+    logits: dict[str, Array] = {}  # (n, C) by predictor
+    sensitivities: ByParty = {}  # (n, C + E)
+    slots: Array = EMPTY  # (n, k), best first
+    given: Array = EMPTY  # (n, k) bool: a row may have fewer reasons
+    importances: Array = EMPTY  # (n, k)
+    effects: Array = EMPTY  # (n, k)
+    words: list[str] = []  # of the reasons that are given, where a party names them
+    toward: str | None = None  # the outcome that the reasons were chosen for
+
+    def chosen(self, slots: int) -> Tensor:
+        """Mark the slots that were given as reasons: (n, S) bool."""
+        marks = torch.zeros(len(self.ids), slots, dtype=torch.bool)
+        return marks.scatter_(1, torch.tensor(self.slots), torch.tensor(self.given))
+
+
+class JudgeResults(Record):
+    """What the judge has found so far."""
+
+    fixed: list[int] = []  # the k slots that do best if every row gets the same
+    curve: dict[int, float] = {}  # its loss on validation rows, by k
+    rows: Array = EMPTY  # the positions of the test rows that it saw
+    logits: dict[str, Array] = {}  # (those rows, C), by what it was shown
+
+
+class State(Stored):
+    """Where a job stands."""
+
+    FORMAT = "mivfl-checkpoint"
+    VERSION = 2
+
+    model: ServerModel
+    dataset: str | None = None
+    away: list[str] = []  # parties that take no part in explaining
+    modified: dict[str, str | None] = {}  # the date of each party's file
+    options: dict[str, int] = {}  # a digest of how each reads it
+    stage: int = 0
+    round: int = 0  # finished within the stage
+    step: int = 0  # finished in all
+    round_trips: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    notices: dict[str, list[Notice]] = {}  # to go out with each party's next request
+    notes: list[Note] = []
+    alignment: AlignedRows = Field(default_factory=AlignedRows)
+    training: TrainingSet = Field(default_factory=TrainingSet)
+    explained: ExplainedRows = Field(default_factory=ExplainedRows)
+    judge: JudgeResults | None = None  # None in a job without a judge
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> None:
+        migrations.CHECKPOINT[version](fields)
+
+    @property
+    def present(self) -> list[str]:
+        return [party for party in self.model.parties if party not in self.away]
+
+    def notify(self, notice: Notice, party: str | None = None) -> None:
+        """Queue a notice for one party, or for all."""
+        for name in self.model.parties if party is None else [party]:
+            self.notices.setdefault(name, []).append(notice)

@@ -1,0 +1,273 @@
+"""MI-VFL as a Flower strategy."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from logging import INFO
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from mivfl_flwr.config.reading import Reading
+from mivfl_flwr.config.settings import (
+    DEFAULT_ID,
+    DEFAULT_TIMEOUT,
+    DEFAULT_WAIT,
+    DEPLOYED_ALIGNMENT,
+    Alignment,
+    Settings,
+)
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io import folders
+from mivfl_flwr.io.sources import Source
+from mivfl_flwr.protocol.messages import ALL
+from mivfl_flwr.report.views import Views
+from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.model import load_model
+from mivfl_flwr.server.pipelines import Explaining, Training
+
+from .checkpoints import Checkpoint
+from .retries import StepSender
+
+
+@dataclass(repr=False, kw_only=True)
+class MIVFLResult(Result, Views):
+    """Flower's `Result`, whose arrays are the server's head, with the run's tables."""
+
+    predictions: pd.DataFrame
+    explanations: pd.DataFrame
+    metrics: dict[str, Any]
+    _job: Job = field(compare=False)
+    _checkpoint: Checkpoint | None = field(compare=False)
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
+        """Write the output files, and after training the server's model, to a new folder."""
+        with folders.drafted(Path(out), self._job.contents, overwrite=overwrite) as draft:
+            self._job.write(draft)
+        if self._checkpoint:
+            self._checkpoint.remove()
+
+
+class MIVFLStrategy(Strategy):
+    """Trains one model across parties that hold different columns, and explains it.
+
+    Each Flower round is one exchange with every party. Training uses the `train`
+    methods; predicting and explaining use the `evaluate` methods. The work is done by the
+    stages in `mivfl_flwr.server.stages`:
+
+    - `suppression.SuppressSharedColumns` makes a column that several parties hold count once.
+    - `aggregation.VerticalAggregation` joins the parties' outputs into one prediction.
+    - `selection.GlobalGumbelTopK` draws k of all parties' columns for each row.
+
+    Args:
+        labels: A file, a DataFrame or a flwr-datasets partition that holds the target.
+        target: The name of the label column.
+        parties: The names of the parties, as their `PartyClient`s give them.
+        id_column: The name of the ID column in `labels`. None aligns rows by position.
+        settings: How to train. Its `label_epsilon` must be set, to a number or to "off".
+        reading: Options for what the label table does not make plain.
+        dataset: The name of a data set that each party declared, if not its usual one.
+        wait: Seconds for a party's node to appear, or to come back. Default: 600, or
+            the timeout of `start` if that is less.
+        checkpoints: A folder in which to keep the state until the result is saved. The
+            same job, started again, goes on from there unless `resume` is false.
+    """
+
+    def __init__(
+        self,
+        labels: Source,
+        target: str,
+        parties: Iterable[str | int],
+        *,
+        id_column: str | None = DEFAULT_ID,
+        settings: Settings | None = None,
+        reading: Reading | None = None,
+        dataset: str | None = None,
+        wait: float | None = None,
+        checkpoints: str | Path | None = None,
+        resume: bool = True,
+    ) -> None:
+        chosen = settings or Settings()
+        job = Training(labels, target, parties, id_column, chosen, dataset, reading, deployed=True)
+        self._adopt(job, wait, checkpoints, resume)
+
+    @classmethod
+    def from_run(
+        cls,
+        run: str | Path,
+        *,
+        ids: Iterable[object] | None = None,
+        k: int | None = None,
+        dataset: str | None = None,
+        toward: str | int | None = None,
+        labels: Source | None = None,
+        parties: Iterable[str | int] | None = None,
+        alignment: Alignment = DEPLOYED_ALIGNMENT,
+        wait: float | None = None,
+    ) -> Self:
+        """Return a strategy that explains `ids` with a saved model.
+
+        With plain alignment, or by position, no `ids` means all common rows. `toward` asks for
+        reasons for one outcome, `labels` scores the result, and `parties` names those present.
+        """
+        model = load_model(run)
+        job = Explaining(
+            model,
+            ids,
+            k,
+            dataset,
+            alignment=Settings(alignment=alignment).alignment,
+            parties=parties,
+            toward=toward,
+            outcomes=None if labels is None else model.outcomes(labels),
+        )
+        return cls._for_job(job, wait)
+
+    @classmethod
+    def _for_job(
+        cls, job: Job, wait: float | None, checkpoints: Path | None = None, resume: bool = True
+    ) -> Self:
+        strategy = cls.__new__(cls)
+        strategy._adopt(job, wait, checkpoints, resume)
+        return strategy
+
+    def _adopt(
+        self, job: Job, wait: float | None, checkpoints: str | Path | None, resume: bool
+    ) -> None:
+        self._job, self._started, self._checkpoint = job, False, None
+        if checkpoints is not None and isinstance(job, Training):
+            self._checkpoint = Checkpoint(Path(checkpoints), job)
+            if resume:
+                self._checkpoint.resume()
+        self._wait, self._sender = wait, StepSender(job, wait or DEFAULT_WAIT)
+
+    def summary(self) -> None:
+        """Log the parties and the settings."""
+        model = self._job.state.model
+        log(INFO, "\t├── Model: %s", model.id)
+        log(INFO, "\t├── Parties: %s", ", ".join(self._job.state.present))
+        log(INFO, "\t├── Target: %r (%s)", model.target.name, model.target.task)
+        log(INFO, "\t└── Settings: %s", model.settings)
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> MIVFLResult:
+        """Run to the end, waiting up to `timeout` seconds for each reply.
+
+        The base class's other arguments concern averaged weights, and are refused.
+        """
+        if initial_arrays or train_config or evaluate_config or evaluate_fn:
+            raise MIVFLError(
+                "MI-VFL has no global weights to start from or evaluate, and sends no config. "
+                "Leave out initial_arrays, train_config, evaluate_config and evaluate_fn."
+            )
+        if num_rounds is not None:
+            raise MIVFLError("Leave out num_rounds, and limit training by Settings(rounds=...).")
+        if self._started:
+            raise MIVFLError("This strategy has been started before. Make a new one.")
+        log(INFO, "Starting %s:", type(self).__name__)
+        self.summary()
+        self._sender.registry.patience = self._wait or min(DEFAULT_WAIT, timeout)
+        arrays, config, history, turn = ArrayRecord(), ConfigRecord(), {}, 0
+        while not self._job.done:
+            turn += 1
+            if self._job.stage.evaluates:
+                messages = self.configure_evaluate(turn, arrays, config, grid)
+                self.aggregate_evaluate(turn, self._sender.send(grid, list(messages), timeout))
+            else:
+                messages = self.configure_train(turn, arrays, config, grid)
+                replies = self._sender.send(grid, list(messages), timeout)
+                if metrics := self.aggregate_train(turn, replies)[1]:
+                    history[turn] = metrics
+        results = self._job.results()
+        self._log_notes()
+        return MIVFLResult(
+            arrays=self._head(),
+            train_metrics_clientapp=history,
+            evaluate_metrics_serverapp={turn: _flat(results.metrics.get("test", {}))},
+            predictions=results.predictions,
+            explanations=results.explanations,
+            metrics=results.metrics,
+            _job=self._job,
+            _checkpoint=self._checkpoint,
+        )
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Return the next step's messages, unless training is over."""
+        training = not self._job.done and not self._job.stage.evaluates
+        return self._configure(MessageType.TRAIN, server_round, grid) if training else []
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Join the parties' replies. Return the head, and any new validation losses."""
+        before = {name: len(losses) for name, losses in self._job.state.training.losses.items()}
+        self._aggregate(replies)
+        latest = {
+            name: {"validation_loss": losses[-1]}
+            for name, losses in self._job.state.training.losses.items()
+            if len(losses) > before.get(name, 0)
+        }
+        return self._head() or None, _flat(latest) or None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Return the next step's messages, once it is time to predict and explain."""
+        evaluating = not self._job.done and self._job.stage.evaluates
+        return self._configure(MessageType.EVALUATE, server_round, grid) if evaluating else []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Join the parties' replies. After the last step of training, return test scores."""
+        if self._aggregate(replies) and self._job.done:
+            return _flat(self._job.results().metrics.get("test", {})) or None
+        return None
+
+    def _configure(self, category: str, server_round: int, grid: Grid) -> list[Message]:
+        self._started = True
+        self._log_notes()  # before the step that they warn of
+        return self._sender.messages(grid, category, str(server_round))
+
+    def _log_notes(self) -> None:
+        for note in self._job.new_notes():
+            log(note.log_level, "%s", note)
+
+    def _aggregate(self, replies: Iterable[Message]) -> bool:
+        """Pass the replies to the job, and say whether it moved on."""
+        if (answers := self._sender.deliver(replies)) is None:
+            return False
+        progress = self._job.absorb(answers)
+        if self._checkpoint:
+            self._checkpoint.store()
+        log(INFO, "%s", progress)
+        return True
+
+    def _head(self) -> ArrayRecord:
+        weights = self._job.state.model.heads.get(ALL, {})
+        return ArrayRecord({name: Array(value) for name, value in weights.items()})
+
+
+def _flat(figures: dict[str, dict[str, Any]]) -> MetricRecord:
+    return MetricRecord(
+        {
+            f"{predictor}.{name}": value
+            for predictor, scores in figures.items()
+            for name, value in scores.items()
+            if value is not None
+        }
+    )

@@ -1,0 +1,118 @@
+"""Randomised labels."""
+
+import itertools
+import math
+import stat
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mivfl_flwr import MIVFLError, Settings
+from mivfl_flwr.server.labels.labels import Labels
+from tests.support import BRIEF, Tap, as_bytes, lenders
+
+ROWS = 20_000
+
+
+@pytest.fixture(autouse=True)
+def seeded_secrets(monkeypatch):
+    numbers = itertools.count()
+    monkeypatch.setattr(
+        "mivfl_flwr.server.labels.label_noise.secrets.token_hex",
+        lambda n: f"{next(numbers):0{2 * n}x}",
+    )
+
+
+def shown(values, secret, **settings):
+    frame = pd.DataFrame({"id": range(len(values)), "y": values})
+    labels = Labels(frame, "y", "id", Settings(label_secret=secret, **settings))
+    noisy, warnings = labels.for_parties()
+    return noisy, noisy.of(labels.ids), [*map(str, warnings)]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_class_is_kept_e_to_the_epsilon_times_as_often_as_another_takes_its_place(
+    tmp_path, classes
+):
+    truth = np.arange(ROWS) % classes
+    labels, noisy, _ = shown(truth, tmp_path / "secret", label_epsilon=2)
+    kept = math.e**2 / (math.e**2 + classes - 1)
+    assert (noisy.astype(int) == truth).mean() == pytest.approx(kept, abs=0.02)
+    targets = labels.targets(labels.describe(labels.ids, labels.ids), labels.ids)
+    assert targets[truth == 1].mean(0)[-4:] == pytest.approx(
+        [1, 0, 0, 0][: targets.shape[1]], abs=0.06
+    )
+
+
+def test_amounts_are_clipped_unbiased_and_no_answer_gives_one_away(tmp_path):
+    truth = np.tile([-50, 12.5, 70.25, 900], ROWS // 4)
+    _, noisy, _ = shown(truth, tmp_path / "secret", label_epsilon=2, label_bounds="0,100")
+    assert noisy.reshape(-1, 4).mean(0) == pytest.approx([0, 12.5, 70.25, 100], abs=4)
+    chances = pd.crosstab(truth, noisy, normalize="index")
+    assert (chances.max() / chances.min()).max() == pytest.approx(math.e**2, rel=0.25)
+
+
+def test_noise_follows_the_secret_and_not_the_seed_or_the_other_rows(tmp_path):
+    truth, secret = np.arange(2000) % 2, tmp_path / "secret"
+    first = shown(truth, secret, label_epsilon=1)[1]
+    assert (shown(truth[:500], secret, label_epsilon=1, seed=7)[1] == first[:500]).all()
+    assert (shown(truth, tmp_path / "other", label_epsilon=1)[1] == first).mean() < 0.7
+    assert stat.S_IMODE(secret.stat().st_mode) == 0o600
+
+
+def test_changing_epsilon_draws_a_warning(tmp_path):
+    truth, secret = np.arange(100) % 2, tmp_path / "secret"
+    shown(truth, secret, label_epsilon=2)[0].noise.spend()
+    assert shown(truth, secret, label_epsilon=2)[2] == []
+    assert "as much as at ε = 3" in shown(truth, secret, label_epsilon=1)[2][0]
+    assert "now it is not" in shown(truth, secret, label_epsilon="off")[2][0]
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "cause"),
+    [
+        (np.arange(50.0), {}, "set label-bounds"),
+        (np.arange(50) % 2, {"label_bounds": "0,1"}, "holds classes"),
+        (np.arange(50.0), {"label_bounds": "5,1"}, "LOW,HIGH"),
+        (np.arange(50) % 2, {"label_epsilon": 0}, "label_epsilon"),
+        (np.arange(50) % 2, {"label_epsilon": True}, "label_epsilon"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, values, settings, cause):
+    with pytest.raises(MIVFLError, match=cause):
+        shown(values, tmp_path / "secret", **{"label_epsilon": 1} | settings)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_true_labels_behind_the_same_noisy_ones_change_no_message(tmp_path, task):
+    federation = lenders(200)
+    settings = {"label_epsilon": 0.5, "label_secret": tmp_path / "secret", "task": task}
+    settings |= {"label_bounds": (0, 1) if task == "regression" else ()}
+    truth = (federation.labels["y"] == "default").astype(int)
+
+    def run(labels):
+        federation.labels["y"] = labels
+        job = federation.job(**BRIEF | settings)
+        job.state.model.id = "0" * 16
+        return job, job._labels.of(federation.labels["id"])
+
+    replaced = run(truth)[1] == run(1 - truth)[1]
+    assert replaced.mean() > 0.5
+    messages, scores = [], []
+    for place, labels in enumerate([truth, truth.mask(replaced, 1 - truth)]):
+        (job := run(labels)[0]).run(tap := Tap(federation.clients(tmp_path / str(place))))
+        messages.append([as_bytes(packets) for packets in tap.sent.values()])
+        scores.append(job.results().metrics["test"])
+    assert messages[0] == messages[1]
+    assert scores[0] != scores[1]
+
+
+def test_the_corrected_loss_learns_the_true_probabilities(tmp_path):
+    federation = lenders(3000)
+    secret = tmp_path / "secret"
+    results = federation.train(
+        tmp_path, label_epsilon=2, label_secret=secret, rounds=8, masked_rounds=1, judge=False
+    ).results()
+    assert results.metrics["test"]["all_features"]["auroc"] > 0.9
+    assert results.predictions["p_default"].quantile(0.15) < 0.1  # uncorrected, it stops at 0.12

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from mivfl_flwr.models import gains
+from mivfl_flwr.models import head as heads
+from mivfl_flwr.models.descent import AdamW
+from mivfl_flwr.models.head import Head
+from mivfl_flwr.models.rows import Rows
+from mivfl_flwr.models.selection import gumbel_top_k
+from mivfl_flwr.models.tensors import repeatable
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with repeatable(0):
+        yield
+
+
+def test_gumbel_top_k_samples_without_replacement_in_proportion_to_the_scores():
+    scores = torch.tensor([6.0, 3.0, 1.0, 0.0]).repeat(20_000, 1)
+    assert gumbel_top_k(scores, 1).float().mean(0) == pytest.approx([0.6, 0.3, 0.1, 0], abs=0.01)
+    pairs = gumbel_top_k(scores, 2)
+    assert (pairs.sum(1) == 2).all()
+    assert pairs[:, 2].float().mean() == pytest.approx(0.1 + 0.6 / 4 + 0.3 / 7, abs=0.01)
+
+
+def test_the_jacobian_predicts_a_small_move_of_one_embedding():
+    head, outputs = Head(2, 3, 4).double(), list(torch.randn(2, 5, 7).double())
+    nn.init.normal_(head.gather.weight)
+    logits, jacobians = heads.linearise(head, outputs)
+    move = 1e-6 * torch.randn(5, 4).double()
+    outputs[1][:, 3:] += move
+    expected = torch.einsum("nce,ne->nc", jacobians[1], move)
+    torch.testing.assert_close(head(outputs) - logits, expected, rtol=1e-3, atol=1e-11)
+
+
+def test_gains_and_effects_match_a_linear_model_worked_by_hand():
+    def predictor(inputs, mask):
+        return inputs @ torch.tensor([[2.0], [1.0], [-3.0]])
+
+    rows = Rows(torch.tensor([[1.0, 1.0, 0.0]]), torch.ones(1, 2), torch.tensor([0, 1, 1]))
+    background = gains.Background(
+        torch.tensor([[0.0, 1.0, 0.0], [4.0, 0.0, 1.0]]), torch.tensor([[0.5, 0.75], [0.5, 0.25]])
+    )
+    found, effects = gains.gains_and_effects(
+        predictor, rows, torch.tensor([[0.5]]), background, rows.mask > 0
+    )
+    # The first feature changes the verdict by 1 or -3, the second by 0 or 2.
+    assert effects[0].tolist() == pytest.approx([-1, 0.5])
+    assert found[0].tolist() == pytest.approx([np.sqrt(5), 1])
+
+
+def test_our_adamw_takes_the_steps_of_torchs():
+    ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
+    optimiser, reference = AdamW([ours], 0.1), torch.optim.AdamW([theirs], 0.05, weight_decay=0.1)
+    for _ in range(5):
+        optimiser.step((ours**4).sum(), 0.05)
+        reference.zero_grad()
+        (theirs**4).sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_a_switch_between_parties_relaxes_the_heads_decay_and_a_sum_does_not(monkeypatch):
+    decays = []
+    monkeypatch.setattr(heads, "_fit", lambda *given: decays.append(given[-1]))
+    outputs = list(torch.randn(2, heads.LARGE, 3, generator=torch.Generator().manual_seed(0)))
+    for join in (sum, lambda parts: parts[0] * (parts[1] > 0)):
+        head = Head(2, 1, 2)
+        head.forward = lambda outputs, join=join: join(outputs)[:, :1]
+        heads.fit_interaction(head, outputs, "binary", torch.zeros(heads.LARGE, 1))
+    assert decays == [heads.HEAD_DECAY_LIMITS[0], heads.SHARP_DECAY]
