@@ -15,7 +15,7 @@ DEMO_DATA = "demo-data"
 # The files that each kind of output may hold. Overwriting never removes any other.
 DRY_RUN = r"(overlaps|columns)\.csv|summary\.json"
 EXPLANATION = DRY_RUN + (
-    r"|(predictions|predictions-selected|explanations)\.csv|metrics\.json|report\.html"
+    r"|(predictions|predictions-selected|explanations|drift)\.csv|metrics\.json|report\.html"
 )
 RUN = (
     EXPLANATION

@@ -19,6 +19,7 @@ FILES = {
     "split": "split.csv",
     "overlaps": "overlaps.csv",
     "columns": "columns.csv",
+    "drift": "drift.csv",
 }
 
 
@@ -33,6 +34,7 @@ class Results:
     split: pd.DataFrame | None = None
     overlaps: pd.DataFrame | None = None
     columns: pd.DataFrame | None = None
+    drift: pd.DataFrame | None = None
 
     @classmethod
     def read(
