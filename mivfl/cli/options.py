@@ -11,12 +11,14 @@ import typer
 from pydantic import BaseModel
 
 from mivfl_flwr.config.files import LABELS, FileOptions
-from mivfl_flwr.config.reading import COLUMN_LISTS, Reading
+from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, Reading
 from mivfl_flwr.config.settings import DEFAULT_ID, Settings, as_list, check_party_names
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods import METHODS
 from simulations.engines import Engine
 from simulations.engines.resources import Resources
+
+ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "text")  # which differ by party
 
 Parties = Annotated[
     list[str],
@@ -63,7 +65,7 @@ class FileFlags:
                 name, equals, own = value.partition("=")
                 if equals and name in names:
                     _set(files[name], key, own)
-                elif key in (*COLUMN_LISTS, "group", "text") and len(set(names) - {LABELS}) > 1:
+                elif key in ON_COLUMNS and len(set(names) - {LABELS}) > 1:
                     raise MIVFLError(
                         f"Say whose column it is: {flag} NAME=COLUMN, with one of {names}."
                     )
@@ -79,12 +81,12 @@ class FileFlags:
 
 
 def _set(options: dict[str, Any], key: str, value: str) -> None:
-    if key == "policy" or (key == "network" and ".py:" in value):
+    if key in ("policy", "reasons") or (key == "network" and ".py:" in value):
         value = str(Path(value).expanduser().absolute())
-    if key == "group":
+    if key in NAMED_LISTS:
         options[key] = [*options.get(key, []), value]
         return
-    listed = key in (*COLUMN_LISTS, "missing")
+    listed = key in (*COLUMN_LISTS, *DIRECTIONS, "missing")
     options[key] = [*options.get(key, []), *as_list(value)] if listed else value
 
 

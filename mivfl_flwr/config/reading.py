@@ -12,7 +12,9 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal[".", ","]
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
-COLUMN_LISTS = ("numeric", "categorical", "dates", "drop")
+COLUMN_LISTS = ("numeric", "categorical", "dates", "drop")  # a column is in one at most
+DIRECTIONS = ("increasing", "decreasing")
+NAMED_LISTS = ("group", "special")  # each entry is "NAME: ITEM, ITEM"
 
 
 class Reading(Choices):
@@ -27,6 +29,7 @@ class Reading(Choices):
     )
     encoding: str | None = Field(None, description="Such as utf-8 or cp1250.")
     sheet: str | None = Field(None, description="The sheet of a workbook.")
+    table: str | None = Field(None, description="The table or view of a database URL.")
     skip_rows: int | None = Field(None, ge=0, description="Lines above the header.")
     skip_footer: int = Field(0, ge=0, description="Rows below the data.")
     header_rows: int | None = Field(
@@ -45,6 +48,11 @@ class Reading(Choices):
     group: tuple[str, ...] = Field(
         (), description="`REASON: COLUMN, COLUMN` gives several columns one reason and one slot."
     )
+    special: tuple[str, ...] = Field(
+        (), description="`COLUMN: VALUE, VALUE` names codes that are no amounts, such as -9."
+    )
+    increasing: tuple[str, ...] = Field((), description="Columns that only raise the prediction.")
+    decreasing: tuple[str, ...] = Field((), description="Columns that only lower the prediction.")
     text: str | None = Field(None, description="The column to cut into words, in place of all.")
     words: int = Field(200, ge=1, le=2000, description="How many of a text's first words count.")
     patch: int | None = Field(
@@ -56,36 +64,55 @@ class Reading(Choices):
     def _spelt_out(cls, value: Any) -> Any:
         return {**SEPARATORS, "\\t": "\t"}.get(value, value)
 
-    @field_validator("missing", *COLUMN_LISTS, mode="before")
+    @field_validator("missing", *COLUMN_LISTS, *DIRECTIONS, mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return as_list(value)
 
-    @field_validator("group", mode="before")
+    @field_validator(*NAMED_LISTS, mode="before")
     @classmethod
-    def _groups_listed(cls, value: Any) -> Any:
+    def _entries_listed(cls, value: Any) -> Any:
         plain = isinstance(value, str) and not value.startswith('["')
         return value.split(";") if plain else as_list(value)
 
     def model_post_init(self, context: Any) -> None:
-        self.reasons()
+        self.grouped()
+        self.codes()
 
-    def reasons(self) -> list[tuple[str, str]]:
+    def grouped(self) -> list[tuple[str, str]]:
         """Return each grouped column with its reason.
 
-        >>> Reading(group="bills: May, June; age: born").reasons()
+        >>> Reading(group="bills: May, June; age: born").grouped()
         [('May', 'bills'), ('June', 'bills'), ('born', 'age')]
         """
-        groups = [[part.strip() for part in text.partition(":")] for text in self.group]
-        if not all(map(all, groups)):
-            raise MIVFLError("Write a group as 'REASON: COLUMN, COLUMN'.")
-        return [(column, reason) for reason, _, columns in groups for column in as_list(columns)]
+        groups = _named_lists(self.group, "Write a group as 'REASON: COLUMN, COLUMN'.")
+        return [(column, reason) for reason, columns in groups.items() for column in columns]
+
+    reasons = grouped
+
+    def codes(self) -> dict[str, list[str]]:
+        """Return each column's special values.
+
+        >>> Reading(special="age: -9, -8; debt: 999").codes()
+        {'age': ['-9', '-8'], 'debt': ['999']}
+        """
+        return _named_lists(self.special, "Write special values as 'COLUMN: VALUE, VALUE'.")
 
     @classmethod
     def among(cls, config: Mapping[str, Any]) -> Self:
         """Take the options out of a Flower config, and ignore its other keys."""
         given = {key.replace("-", "_"): value for key, value in config.items() if value != ""}
         return cls(**{key: value for key, value in given.items() if key in cls.model_fields})
+
+
+def _named_lists(entries: tuple[str, ...], form: str) -> dict[str, list[str]]:
+    lists: dict[str, list[str]] = {}
+    for entry in entries:
+        name, _, items = map(str.strip, entry.partition(":"))
+        if not name or not items:
+            raise MIVFLError(form)
+        lists.setdefault(name, []).extend(map(str, as_list(items)))
+    return lists
 
 
 def option(name: str) -> str:

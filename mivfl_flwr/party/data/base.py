@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.config.reading import COLUMN_LISTS, option
+from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, option
 from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.ids import canonical
@@ -22,7 +22,7 @@ from mivfl_flwr.protocol.messages import Feature
 
 E = TypeVar("E")
 
-TABLE_OPTIONS = (*COLUMN_LISTS, "group")
+TABLE_OPTIONS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS)
 
 
 class PartyData(ABC, Generic[E]):
