@@ -99,18 +99,25 @@ def with_flags(
     """Replace one argument of a command by flags, each given as (type, default, help)."""
 
     def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != argument]
+        taken = {parameter.name for parameter in own}  # such as `split`'s argument TABLE
+        keys = {name: f"{name}_flag" if name in taken else name for name in flags}
+
         @wraps(command)
         def wrapper(**given: Any) -> None:
-            value = build(**{name: given.pop(name) for name in flags})
+            value = build(**{name: given.pop(key) for name, key in keys.items()})
             command(**given, **{argument: value})
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != argument]
+        def flag(name: str, text: str) -> Any:
+            spelling = [f"--{name}"] if name in taken else []
+            return typer.Option(*spelling, help=text, rich_help_panel=panel)
+
         derived = [
             inspect.Parameter(
-                name,
+                keys[name],
                 inspect.Parameter.KEYWORD_ONLY,
                 default=default,
-                annotation=Annotated[kind, typer.Option(help=text, rich_help_panel=panel)],
+                annotation=Annotated[kind, flag(name, text)],
             )
             for name, (kind, default, text) in flags.items()
         ]
