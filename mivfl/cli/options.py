@@ -11,6 +11,7 @@ import typer
 from pydantic import BaseModel
 
 from mivfl_flwr.config.files import LABELS, FileOptions
+from mivfl_flwr.config.locations import absolute
 from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, Reading
 from mivfl_flwr.config.settings import DEFAULT_ID, Settings, as_list, check_party_names
 from mivfl_flwr.errors import MIVFLError
@@ -22,9 +23,11 @@ ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "text")  # which differ 
 
 Parties = Annotated[
     list[str],
-    typer.Option("--party", metavar="NAME=FILE", help="A party and its file. Repeat for each."),
+    typer.Option("--party", metavar="NAME=FILE", help="A party's file or URL. Repeat for each."),
 ]
-LabelFile = Annotated[Path, typer.Option(help="The file with IDs and labels.")]
+LabelFile = Annotated[
+    str, typer.Option(metavar="FILE", help="The file, or database URL, with IDs and labels.")
+]
 Out = Annotated[Path, typer.Option(help="A new folder for the output.")]
 RunFolder = Annotated[Path, typer.Argument(help="A folder that `train` or `explain` wrote.")]
 Target = Annotated[str, typer.Option(metavar="COLUMN", help="The label column.")]
@@ -41,12 +44,14 @@ EngineFlag = Annotated[
 def party_files(flags: list[str]) -> dict[str, Any]:
     """Turn NAME=FILE flags into the `parties` and `data` of a run config."""
     pairs = [flag.partition("=") for flag in flags]
-    for flag, (_, _, file) in zip(flags, pairs, strict=True):
+    for flag, (name, _, file) in zip(flags, pairs, strict=True):
+        if "://" in name:  # it may hold a password
+            raise MIVFLError("Write --party as NAME=URL, such as bank=sqlite:///bank.db.")
         if not file:
             raise MIVFLError(f"Write --party as NAME=FILE, such as bank=bank.csv, not {flag!r}.")
     return {
         "parties": check_party_names(name for name, _, _ in pairs),
-        "data": [Path(file).expanduser().absolute() for _, _, file in pairs],
+        "data": [absolute(file) for _, _, file in pairs],
     }
 
 

@@ -20,6 +20,7 @@ from mivfl.cli.options import (
     with_settings,
 )
 from mivfl_flwr.config.files import LABELS
+from mivfl_flwr.config.locations import absolute
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.config.settings import DEFAULT_ID, Alignment, Settings
 from mivfl_flwr.errors import MIVFLError
@@ -111,7 +112,8 @@ def explain(
         ),
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(help="Later outcomes, to score the predictions against.")
+        str | None,
+        typer.Option(metavar="FILE", help="Later outcomes, to score the predictions against."),
     ] = None,
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Their column. Default: as trained.")
@@ -138,7 +140,7 @@ def explain(
         model=run.absolute(),
         ids=ids and ids.absolute(),
         toward=toward,
-        labels=labels and labels.absolute(),
+        labels=absolute(labels) if labels else None,
         target=target,
         id=model.id_column or DEFAULT_ID,
         files={name: model.files.get(name, {}) | own for name, own in given.items()},
@@ -150,7 +152,7 @@ def explain(
 
 
 def _training(
-    labels: Path,
+    labels: str,
     target: str,
     party: list[str],
     files: FileFlags,
@@ -159,7 +161,7 @@ def _training(
 ) -> RunConfig:
     parties = party_files(party)
     return RunConfig(
-        labels=labels.absolute(),
+        labels=absolute(labels),
         target=target,
         files=files.by_file([LABELS, *parties["parties"]]),
         overwrite=overwrite,

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from mivfl_flwr.config.files import FileOptions
+from mivfl_flwr.config.locations import Location
 from mivfl_flwr.config.reading import Reading
 from mivfl_flwr.config.settings import (
     DEFAULT_ID,
@@ -25,14 +26,14 @@ DEMO_PARTIES = ["party-1", "party-2"]  # as many as Flower simulates by default
 class RunConfig(BaseModel):
     """What to do, on which files. Flower has no null, so "" leaves a key at its default."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     action: Literal["train", "explain", "dry-run"] = "train"
-    labels: Path | None = None
+    labels: Location | None = Field(None, repr=False)  # a URL may hold a password
     target: str | None = None
     id: str = DEFAULT_ID
     parties: list[str] = []
-    data: list[Path] = []  # the files of simulated parties, in the order of `parties`
+    data: list[Location] = Field([], repr=False)  # of simulated parties, in the order of `parties`
     model: Path | None = None
     ids: Path | None = None
     toward: str | None = None

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
+from mivfl_flwr.config.locations import is_url
+
 if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
@@ -16,12 +18,15 @@ class Partition(Protocol):
     def to_pandas(self) -> Any: ...
 
 
+# Text is a path or a database's URL.
 # A mapping holds "images" and their IDs. A bare array of images is aligned by position.
 Source: TypeAlias = Union[str, Path, "pd.DataFrame", Partition, Mapping[str, Any], "NDArray[Any]"]
 
 
 def modified(source: Source | None) -> str | None:
-    """Return when a file was last changed, in UTC, or None if there is no such file."""
-    if not isinstance(source, str | Path) or not Path(source).is_file():
+    """Return when a file or a folder of parts was last changed, in UTC. Others have no date."""
+    if not isinstance(source, str | Path) or is_url(source) or not Path(source).exists():
         return None
-    return datetime.fromtimestamp(Path(source).stat().st_mtime, UTC).isoformat()
+    files = [Path(source), *Path(source).rglob("*")]
+    latest = max(file.stat().st_mtime for file in files if file.exists())
+    return datetime.fromtimestamp(latest, UTC).isoformat()

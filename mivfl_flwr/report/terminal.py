@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mivfl_flwr.io.tables.cells import without_bidi
 from mivfl_flwr.progress import OnProgress, Progress
 
 
@@ -63,4 +64,4 @@ def progress_bars() -> Iterator[OnProgress]:
 
 
 def _plain(text: str, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text), style)
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", without_bidi(text)), style)

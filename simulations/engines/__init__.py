@@ -34,7 +34,7 @@ def running(
     resources.check()
     job = job_for(config)
     for party, file in zip(config.party_names(), config.data, strict=True):
-        if not file.exists():
+        if isinstance(file, Path) and not file.exists():
             raise PartyError(party, f"{file} does not exist. Check the path.")
     with folders.drafted(out, contents or job.contents, overwrite=config.overwrite) as draft:
         if engine == "local":

@@ -19,11 +19,22 @@ MISSING = frozenset(
 NO_AMOUNT = frozenset({"-", "--", "\u2013", "\u2014", ".", "none", "nil", "missing", "unknown"})
 HUGE = 1e100  # beyond this a number stands for infinity, and its square would overflow
 
+# Marks that turn text round as it is shown, so that one name can pass for another.
+BIDI = "[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]"
+
 _WHOLE = re.compile(r"([+-]?\d+)[.,](?:0{1,2}|0{4,})")  # 1.000 may be a thousand
 
 
 def tidy(text: str) -> str:
     """Remove stray spaces and invisible marks, and spell accents one way."""
+    return _spaced(without_bidi(text))
+
+
+def without_bidi(text: str) -> str:
+    return text if text.isascii() else re.sub(BIDI, "", text)
+
+
+def _spaced(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", re.sub("[\u200b\u200e\u200f\ufeff]", "", text))
     return " ".join(text.split())
@@ -51,7 +62,11 @@ def as_numbers(cells: Cells) -> NDArray[np.float64]:
     >>> as_numbers(np.array(["1.5", " 2e3", "", "abc", "1_2"], object)).tolist()
     [1.5, 2000.0, nan, nan, nan]
     """
-    numbers = _parse(cells)
+    return bounded(_parse(cells))
+
+
+def bounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Take a huge number for infinity."""
     return np.where(abs(numbers) > HUGE, np.copysign(np.inf, numbers), numbers)
 
 
@@ -61,7 +76,7 @@ def as_categories(cells: Cells) -> Cells:
     >>> as_categories(np.array([" Yes", "YES", "N/A", "2.0"], object)).tolist()
     ['yes', 'yes', '', '2']
     """
-    return mapped(lambda cell: "" if (name := fold(cell)) in MISSING else whole(name), cells)
+    return mapped(_category, cells)
 
 
 def is_stray(cells: Cells, numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -69,6 +84,11 @@ def is_stray(cells: Cells, numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
     stray = np.isnan(numbers)
     stray[stray] = as_categories(cells[stray]) != ""
     return stray
+
+
+def _category(cell: str) -> str:
+    name = _spaced(cell).casefold()  # as saved models spell their categories
+    return "" if name in MISSING else whole(name)
 
 
 def _parse(cells: Cells) -> NDArray[np.float64]:

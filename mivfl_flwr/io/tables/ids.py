@@ -11,7 +11,10 @@ from mivfl_flwr.io.tables.cells import tidy, whole
 BLANK = frozenset({"", "nan", "null", "none", "n/a", "#n/a", "<na>"})
 SAMPLE = 5000  # IDs that show how the rest are written
 POOR_MATCH = 0.5  # of the smaller of two tables
-ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d+")  # what a spreadsheet makes of a long number
+# IDs that `canonical` leaves as they are, as patterns for Arrow.
+SETTLED, SETTLED_LOOSELY = r"^[\w:/@-]*\d[\w:/@-]*$", r"^[1-9]\d*$"
+SPREADSHEET_DIGITS = 15
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d+")  # what a spreadsheet makes of a long number
 
 _SLIPS: dict[str, Callable[[str], str]] = {
     "letter case": str.casefold,
@@ -30,7 +33,11 @@ def canonical(cell: str, *, loose: bool = False) -> str:
     id_ = whole(id_[2:-1] if id_.startswith('="') and id_.endswith('"') else id_)
     if id_.casefold() in BLANK:
         return ""
-    return _loosened(id_) if loose else id_
+    return loosened(id_) if loose else id_
+
+
+def is_rounded(cell: str) -> bool:
+    return bool(_ROUNDED.fullmatch(cell.strip()))
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -40,13 +47,46 @@ def joined(parts: Sequence[str]) -> str:
     return "|".join(part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
 
 
+def parts_of(id_: str) -> list[str]:
+    r"""Undo `joined`, for a key of several columns.
+
+    >>> parts_of(joined(["a|b", "7"]))
+    ['a|b', '7']
+    """
+    return [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?:\\.|[^|\\])+", id_)]
+
+
+def meant_by(listed: set[str], held: Collection[str]) -> set[str]:
+    """Return the held IDs that a list may mean, though a person or a spreadsheet has respelt it.
+
+    >>> sorted(meant_by({"7", "ab-1", "08"}, ["007", "AB1", "08", "8", "9"]))
+    ['007', '08', 'AB1']
+    """
+    if not listed:
+        return set()
+    unmatched = set(map(loosened, listed.difference(held)))
+    return {
+        id_
+        for id_ in held
+        if id_ in listed
+        or (id_.isdecimal() and _as_number(id_) in listed)
+        or (unmatched and loosened(id_) in unmatched)
+    }
+
+
+def _as_number(digits: str) -> str:
+    """Return what a spreadsheet keeps of an ID that it takes for a number."""
+    digits = digits.lstrip("0") or "0"
+    return digits[:SPREADSHEET_DIGITS].ljust(len(digits), "0")
+
+
 def diagnose(wanted: Collection[str], held: Collection[str]) -> str | None:
     """Say why a party holds few of the wanted IDs, or fewer than it might. No ID is quoted."""
     lacked, spare = set(wanted) - set(held), set(held) - set(wanted)
     if not lacked or not spare:
         return None
     found = f"It holds {len(wanted) - len(lacked):,} of the {len(wanted):,} IDs in play."
-    for slip, change in (*_SLIPS.items(), ("case, punctuation and leading zeros", _loosened)):
+    for slip, change in (*_SLIPS.items(), ("case, punctuation and leading zeros", loosened)):
         if gain := len(set(map(change, lacked)) & set(map(change, spare))):
             return (
                 f"{found} Another {gain:,} differ only in {slip}. If they are the same people, "
@@ -73,7 +113,8 @@ def diagnose_blindly(wanted: Collection[str], matched: int, held: int, theirs: s
     )
 
 
-def _loosened(id_: str) -> str:
+def loosened(id_: str) -> str:
+    """Return an ID without its case, punctuation and leading zeros."""
     for change in _SLIPS.values():
         id_ = change(id_)
     return id_

@@ -11,11 +11,14 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from mivfl_flwr.config.reading import option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables import spellings
-from mivfl_flwr.io.tables.cells import MISSING, NO_AMOUNT, Cells, as_numbers, fold, is_stray, mapped
+from mivfl_flwr.io.tables.cells import MISSING, NO_AMOUNT, Cells, fold, mapped
+from mivfl_flwr.io.tables.plain import Plain as Plain
 from mivfl_flwr.io.tables.table import Table
 
 Kind = Literal["numeric", "date"]
@@ -50,29 +53,30 @@ _SCRIPTS: dict[Kind, _Script] = {
 }
 
 
-@dataclass(frozen=True)
-class Plain:
-    """A column as plain numbers. Cells that hold no number are left as they were."""
-
-    cells: Cells
-    convention: str | None  # None if every convention gives the same
-    unit: str = ""  # a currency or "%"
-
-
 class ColumnReader:
     """One column's cells, with their meanings worked out once and only if need be."""
 
     def __init__(self, table: Table, name: str, remedy: str = "") -> None:
         self._table, self._name = table, table.find(name, remedy)
-        self.cells = table.cells(self._name)
+        self._text = table.text(self._name)
         if extra := {_plainly(spelling) for spelling in table.reading.missing}:
-            blank = mapped(lambda cell: _plainly(cell) in extra, self.cells, bool)
-            self.cells = np.where(blank, "", self.cells)
+            spelt = [cell for cell in self._text.unique().to_pylist() if _plainly(cell) in extra]
+            blank = compute.is_in(self._text, pa.array(spelt, pa.string()))
+            self._text = compute.if_else(blank, "", self._text)
         self._meanings: dict[Kind, dict[str, spellings.Meanings]] = {}
         self._plain: dict[tuple[Kind, str | None], Plain] = {}
 
+    @cached_property
+    def cells(self) -> Cells:
+        """The cells as Python's strings, which a column of bare numbers never needs."""
+        return np.asarray(self._text.to_numpy(), object)
+
     def kind(self, rows: np.ndarray | slice = slice(None)) -> Kind | None:
         """Say whether these rows hold numbers, dates or neither."""
+        kind = self._apparent_kind(rows)
+        return None if kind == "numeric" and self._name in self._table.categorical else kind
+
+    def _apparent_kind(self, rows: np.ndarray | slice) -> Kind | None:
         if self._bare is not None:
             return "numeric"
         cells = self.cells[rows]
@@ -100,7 +104,7 @@ class ColumnReader:
             if bare.convention in (None, expected) and self._given(kind):
                 return bare
             if bare.convention is None or (
-                expected in (None, bare.convention) and not all(map(_EITHER.fullmatch, bare.cells))
+                expected in (None, bare.convention) and not all(map(_EITHER.fullmatch, bare))
             ):
                 return bare
         meanings = self._meanings_as(kind)
@@ -118,7 +122,7 @@ class ColumnReader:
                 return ""
             return f"({cell})" if kind == "date" and fold(cell) not in MISSING else cell
 
-        return Plain(mapped(rewrite, self.cells), convention if matters else None, unit)
+        return Plain.of(mapped(rewrite, self.cells), convention if matters else None, unit)
 
     def _convention(
         self, kind: Kind, meanings: dict[str, spellings.Meanings], usual: str | None
@@ -218,12 +222,10 @@ class ColumnReader:
     @cached_property
     def _bare(self) -> Plain | None:
         """Read a column of bare numbers with one kind of mark, which is many times quicker."""
-        text = "".join(self.cells)
-        mark = "." if "." in text else "," if "," in text else None
-        cells = self.cells
-        if mark == ",":
-            cells = np.array([cell.replace(",", ".") for cell in cells], object)
-        return None if is_stray(cells, as_numbers(cells)).any() else Plain(cells, mark)
+        text = self._text
+        mark = next((mark for mark in ".," if _holds(text, mark)), None)
+        plain = Plain(compute.replace_substring(text, ",", ".") if mark == "," else text, mark)
+        return None if plain.stray.any() else plain
 
     @property
     def _where(self) -> str:
@@ -231,6 +233,10 @@ class ColumnReader:
 
     def _line(self, wanted: Callable[[str], bool]) -> int:
         return int(self._table.frame.index[mapped(wanted, self.cells, bool)][0])
+
+
+def _holds(text: pa.ChunkedArray, mark: str) -> bool:
+    return any(compute.match_substring(chunk, mark).true_count for chunk in text.chunks)
 
 
 def _plainly(cell: str) -> str:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 Meanings = dict[str, str]
 """A plain number for each convention that fits. A date's number is its days since 1970."""
 
+DAYS = "days"  # the unit of a duration
 FIRST_YEAR = 1940  # of the hundred that two digits can name
 
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
@@ -35,6 +36,7 @@ _TIME = re.compile(
     r"(?:[t ,]+|(?<=\d{4}):)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?"
     r" ?([ap]m)? ?(?:z|utc|gmt|([+-]\d\d):?(\d\d)?)?$"
 )
+_DURATION = re.compile(r"(?:(-?\d{1,9}) days?(?:,? \+?|$))?(?:(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?))?")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -45,6 +47,8 @@ def number_meanings(cell: str) -> Meanings:
     ({'.': '1.234', ',': '1234'}, {',': '-1234.5'}, '7e-2')
     """
     cell = cell if cell.isascii() else cell.translate(_ASCII)
+    if (days := _days(cell)) is not None:
+        return dict.fromkeys(_DIGITS, repr(days))
     bare, units = _UNIT.subn("", cell)
     if units == 1 and bare.strip() == "-":  # how accounts write a zero
         bare = "0"
@@ -67,7 +71,9 @@ def number_meanings(cell: str) -> Meanings:
 
 
 def unit_of(cell: str) -> str:
-    """Return the currency or per cent sign in a folded cell, or ""."""
+    """Return the currency or per cent sign in a folded cell, DAYS, or ""."""
+    if _days(cell) is not None:
+        return DAYS
     return _SIGNS.get(found[0], found[0]) if (found := _UNIT.search(cell)) else ""
 
 
@@ -91,6 +97,18 @@ def date_meanings(cell: str) -> Meanings:
     return meanings
 
 
+def _days(cell: str) -> float | None:
+    """Read a duration as pandas, Python or a spreadsheet writes it.
+
+    >>> _days("3 days"), _days("-1 days +18:00:00"), _days("36:00:00"), _days("3")
+    (3.0, -0.25, 1.5, None)
+    """
+    if not cell or not (found := _DURATION.fullmatch(cell)):
+        return None
+    days, hours, minutes, seconds = map(float, found.groups("0"))
+    return days + (hours * 3600 + minutes * 60 + seconds) / 86400
+
+
 def _arrangements(text: str, parts: list[str]) -> dict[str, tuple[str, str, str]]:
     """Return the year, month and day under each order."""
     match parts:
@@ -108,6 +126,10 @@ def _arrangements(text: str, parts: list[str]) -> dict[str, tuple[str, str, str]
             return {"dmy": (c, b, a), "mdy": (c, a, b), "ymd": (a, b, c)}
         case [a, b] if len(b) == 4 and (a in _MONTH or "/" in text):
             only = (b, a, "1")
+        case [a, b] if a in _MONTH and len(b) == 2 and (" " not in text or b > "31"):
+            only = (b, a, "1")  # Mar-98, whereas Mar 15 is a day
+        case [a, b] if b in _MONTH and (len(a) == 4 or (len(a) == 2 and a > "31")):
+            only = (a, b, "1")
         case [a, b] if len(a) == 4 and len(b) == 2 and "-" in text:
             only = (a, b, "1")
         case [a] if len(a) == 8:

@@ -1,5 +1,6 @@
 """Write, and read back, CSV files in which no text can run as a spreadsheet formula."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ CHUNK = 500_000  # lines
 
 # What a spreadsheet would run as a formula, after any quotes that already disarm it.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+DISARMED = re.compile(r"'[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -30,22 +32,32 @@ def read_csv(
     numbers: Mapping[str, type],
     only: Collection[str] | None = None,
     lines: int | None = None,
+    expected: int | None = None,
 ) -> pd.DataFrame:
-    """Read what `write_csv` wrote, as text but for `numbers`. `only` keeps some IDs' lines."""
+    """Read what `write_csv` wrote, as text but for `numbers`. `only` keeps some IDs' lines.
+
+    `lines` reads only the first ones. Otherwise there must be as many as `expected`.
+    """
     try:
-        parts = []
+        parts, count = [], 0
+        with path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read() != b"\n":
+                raise ValueError("its last line is cut")
         with pd.read_csv(path, dtype=str, na_filter=False, nrows=lines, chunksize=CHUNK) as chunks:
             for chunk in chunks:
-                frame = chunk.rename(columns=rearm)
+                frame, count = chunk.rename(columns=rearm), count + len(chunk)
                 for name in frame.columns.difference(list(numbers)):
                     frame[name] = _where_formula(frame[name], rearm)
                 if only is not None:
                     frame = frame[frame["id"].isin(only)]
                 kinds = {name: numbers[name] for name in frame.columns if name in numbers}
                 parts.append(frame.replace({name: {"": "nan"} for name in kinds}).astype(kinds))
+        if lines is None and expected not in (None, count):
+            raise ValueError("it has lost lines")
         return pd.concat(parts, ignore_index=True)
-    except (OSError, ValueError):
-        raise MIVFLError(f"{path} is missing or damaged.") from None
+    except (OSError, ValueError, KeyError):
+        raise MIVFLError(f"{path} is missing or damaged. Restore it, or run again.") from None
 
 
 def rearm(text: str) -> str:
