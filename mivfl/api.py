@@ -17,6 +17,8 @@ from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
+from mivfl_flwr.io.storage import DRAFT
+from mivfl_flwr.io.tables.frames import require_same_order
 from mivfl_flwr.local import direct
 from mivfl_flwr.models.networks import Body
 from mivfl_flwr.party.client import simulated_party
@@ -49,10 +51,12 @@ class Model(Explanation):
     `train` and `load` make one. It works on a private copy of a run's folder.
     """
 
-    def __init__(self, folder: Path, networks: Networks | None) -> None:
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self._folder, self._model, self._networks = folder, load_model(folder), networks or {}
-        results = Results.read(folder)
+    def __init__(self, run: Path, networks: Networks | None) -> None:
+        self._model, self._networks, results = load_model(run), networks or {}, Results.read(run)
+        self._folder = Path(tempfile.mkdtemp(prefix="mivfl-"))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        with folders.writing_in(self._folder):
+            folders.copy(run, self._folder, folders.RUN)
         super().__init__(results.predictions, results.explanations, results.metrics)
 
     def explain(
@@ -68,6 +72,8 @@ class Model(Explanation):
 
         `toward` asks for reasons for one outcome, and `labels` scores the predictions.
         """
+        if self._model.id_column is None:
+            require_same_order({LABELS: labels, **parties})
         later = None if labels is None else self._model.outcomes(labels)
         # Private alignment cannot list the rows that the parties hold.
         alignment = None if ids is None and later is None else self._model.settings.alignment
@@ -80,7 +86,7 @@ class Model(Explanation):
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `mivfl train` would, for `load` or `mivfl explain`."""
         with folders.drafted(Path(out), folders.RUN, overwrite=overwrite) as draft:
-            shutil.copytree(self._folder, draft, dirs_exist_ok=True)
+            folders.copy(self._folder, draft, folders.RUN)
 
 
 def train(
@@ -88,7 +94,7 @@ def train(
     target: str,
     parties: Mapping[str, Source],
     *,
-    id_column: str | None = DEFAULT_ID,
+    id_column: str | Mapping[str, str] | None = DEFAULT_ID,
     reading: Mapping[str, Reading] | None = None,
     networks: Networks | None = None,
     policies: Mapping[str, str | Path] | None = None,
@@ -97,8 +103,8 @@ def train(
     """Train across the parties' tables. Keywords are the fields of `Settings`.
 
     `reading` gives options by party, or for "labels". `networks` gives parties' own modules,
-    and `policies` their policy files. With `id_column=None`, all tables must list the same
-    rows in the same order.
+    and `policies` their policy files. `id_column` may likewise differ by table. With
+    `id_column=None`, all tables must list the same rows in the same order.
 
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
@@ -108,17 +114,25 @@ def train(
     ['petals']
     """
     reading, networks, policies = reading or {}, networks or {}, policies or {}
-    if unknown := {*reading, *networks, *policies} - {LABELS, *parties}:
+    names = [LABELS, *parties]
+    keys: dict[str, str | None] = dict.fromkeys(names, DEFAULT_ID)
+    keys |= id_column if isinstance(id_column, Mapping) else dict.fromkeys(names, id_column)
+    if unknown := {*reading, *networks, *policies, *keys} - {*names}:
         raise MIVFLError(f"Options are given for {sorted(unknown)}, which are not parties.")
+    if id_column is None:
+        require_same_order({LABELS: labels, **parties})
     job = Training(
-        labels, target, parties, id_column, Settings(**settings), None, reading.get(LABELS)
+        labels, target, parties, keys[LABELS], Settings(**settings), None, reading.get(LABELS)
     )
-    for name in (LABELS, *parties):
+    for name in names:
         file = FileOptions(
-            id=id_column, policy=policies.get(name), reading=reading.get(name, Reading())
+            id=keys[name], policy=policies.get(name), reading=reading.get(name, Reading())
         )
         job.state.model.files[str(name)] = file.saved()
-    with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
+    with (
+        tempfile.TemporaryDirectory(DRAFT, ".mivfl-") as folder,  # a draft is not synced
+        folders.writing_in(Path(folder)),
+    ):
         _run(job, parties, Path(folder), networks)
         job.write(Path(folder))
         return load(folder, networks=networks)
@@ -126,10 +140,7 @@ def train(
 
 def load(run: str | Path, *, networks: Networks | None = None) -> Model:
     """Open a run that `Model.save` or `mivfl train` wrote, with any networks that it had."""
-    load_model(run)
-    copy = Path(tempfile.mkdtemp(prefix="mivfl-"))
-    folders.copy(Path(run), copy, folders.RUN)
-    return Model(copy, networks)
+    return Model(Path(run), networks)
 
 
 def _run(job: Job, parties: Mapping[str, Source], run: Path, networks: Networks) -> Results:

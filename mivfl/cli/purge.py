@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,12 +53,18 @@ def purge(
     ] = None,
 ) -> None:
     """Remove, for good, what this side stores for a run."""
+    killed = _killed(folder.resolve(), model)
+    for path in killed:
+        shutil.rmtree(path)
+        terminal.say(f"Removed {path}")
+    if killed and not folder.exists():
+        return
     if not folder.is_dir():
         raise MIVFLError(f"{folder} is not a folder. Check the path.")
     own = _output(folder)
     found = [own] if own else sorted(_stored(folder), key=lambda stored: stored.path)
     doomed = [stored for stored in found if stored.model == model or (own and model is None)]
-    if not doomed:
+    if not doomed and not killed:
         models = ", ".join(dict.fromkeys(stored.model for stored in found))
         raise MIVFLError(
             f"Nothing was removed. Name one of the models in {folder} with --model: {models}."
@@ -67,6 +74,17 @@ def purge(
     for stored in doomed:
         stored.remove()
         terminal.say(f"Removed {stored.path}")
+
+
+def _killed(folder: Path, model: str | None) -> list[Path]:
+    """Find the hidden folders of killed runs: this folder's own, or those inside it."""
+    beside = folders.leftovers(folder.parent)
+    own = [path for path, out in beside.items() if folder.name in (out, path.name)]
+    # One with metrics may be the only copy of a finished run, and goes only when it is named.
+    inside = [path for path in folders.leftovers(folder) if not _output(path)]
+    if model is None:
+        return own + inside
+    return [p for p in own + inside if any(d.name == model for d in p.glob("model/parties/*/*"))]
 
 
 def _stored(folder: Path) -> Iterator[StoredModel]:

@@ -44,10 +44,10 @@ class Results:
         metrics = read_metrics(run)
         numbers = {"rank": int, "importance": float, "effect": float, "missing": float}
         numbers |= {f"p_{name}": float for name in metrics["classes"]} or {"prediction": float}
-        tables = {}
+        tables, written = {}, metrics.get("lines", {})
         if metrics["action"] != "dry-run":
             for name in ("predictions", "explanations"):
-                tables[name] = read_csv(run / FILES[name], numbers, only, lines)
+                tables[name] = read_csv(run / FILES[name], numbers, only, lines, written.get(name))
             predicted = tables["predictions"]["prediction"]
             tables["predictions"]["prediction"] = predicted.mask(predicted == "")
         if (run / FILES["columns"]).exists():
@@ -61,7 +61,9 @@ class Results:
         for name, file in FILES.items():
             if (table := getattr(self, name)) is not None and len(table.columns):
                 write_csv(table, folder / file)
-        text = json.dumps(self.metrics, indent=2, allow_nan=False) + "\n"
+        # By these counts, a file that was cut between two lines is told from a whole one.
+        lines = {"predictions": len(self.predictions), "explanations": len(self.explanations)}
+        text = json.dumps(self.metrics | {"lines": lines}, indent=2, allow_nan=False) + "\n"
         if self.metrics["action"] != "train":
             (folder / "summary.json").write_text(text)
         if "test" in self.metrics:
