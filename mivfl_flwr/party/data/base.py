@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, option
 from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.tables.ids import canonical
+from mivfl_flwr.io.tables.cells import fold
+from mivfl_flwr.io.tables.ids import canonical, is_rounded, meant_by
 from mivfl_flwr.io.tables.table import Table, read_ids
 from mivfl_flwr.models.sketches import Sketcher
 from mivfl_flwr.notes import Note
@@ -38,9 +39,21 @@ class PartyData(ABC, Generic[E]):
             given := [n for n in TABLE_OPTIONS if getattr(self.reading, n)]
         ):
             raise MIVFLError(f"{option(given[0])} does not apply to {self.kind}.")
-        ids, absent = table.ids(id_column), self._opted_out(id_column or DEFAULT_ID)
+        ids = table.ids(id_column)
+        absent = meant_by(self._opted_out(id_column or DEFAULT_ID), ids)
         self._positions = {id_: row for row, id_ in enumerate(ids) if id_ not in absent}
         self.format, self.opted_out = table.format, len(ids) - len(self._positions)
+
+    @property
+    def table_notes(self) -> list[Note]:
+        """What was skipped or assumed in reading, but for columns that the server never sees."""
+        dropped = set(map(fold, self.reading.drop))
+        return [
+            note.model_copy()
+            for note in self._table.notes
+            if note.column is None
+            or (self._policy.allows(note.column) and fold(note.column) not in dropped)
+        ]
 
     def ids(self) -> list[str]:
         """Return the IDs sorted, because a file's order can give a column away."""
@@ -87,7 +100,12 @@ class PartyData(ABC, Generic[E]):
     def _opted_out(self, id_column: str) -> set[str]:
         listed, reading = self._policy.opted_out, self._table.reading
         if not isinstance(listed, Path):
+            if any(map(is_rounded, listed)):
+                raise MIVFLError("Its `opted-out` list has IDs that a spreadsheet has rounded.")
             return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
         if listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip():
             return set()
-        return set(read_ids(listed, id_column, reading))
+        try:
+            return set(read_ids(listed, id_column, reading))
+        except MIVFLError as error:
+            raise MIVFLError(f"Its `opted-out` list cannot be used. {error}") from None

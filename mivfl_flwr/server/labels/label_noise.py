@@ -8,20 +8,23 @@ import hmac
 import json
 import math
 import secrets
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.io.tables.ids import loosened
 from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.records import Record
 
 MOST_LEVELS = 1000
+RARE = 10  # rows, under which a class's mere presence says something about a person
 
 
 class NoiseUse(Record):
@@ -30,6 +33,9 @@ class NoiseUse(Record):
     target: str
     epsilon: float
     domain: list[str]  # the classes, or the bounds
+    # The form of an ID that its noise is drawn from. Uses from before this was kept have None.
+    ids: Literal["plainest", "exact", "loose", "positions"] | None = None
+    order: str | None = None  # with positions, a digest of the labels in their order
 
 
 class Secret(Stored):
@@ -37,7 +43,6 @@ class Secret(Stored):
 
     FORMAT = "mivfl-label-secret"
     VERSION = 1
-    MODE = 0o600
 
     key: str
     uses: list[NoiseUse] = []
@@ -62,6 +67,26 @@ class LabelNoise:
 
     use: NoiseUse
     path: Path  # of the secret
+    # Whether an earlier use is taken over that did not record how it wrote its IDs.
+    inherited: bool = False
+
+    @classmethod
+    def by_id(cls, use: NoiseUse, path: Path, *, loose: bool) -> Self:
+        """Draw from IDs in the form that this use had first, whatever id-match is now."""
+        for earlier in Secret.open(path).uses:
+            if earlier == use:
+                form = "loose" if loose else "exact"
+                return cls(use.model_copy(update={"ids": form}), path, inherited=True)
+            if earlier.model_copy(update={"ids": None}) == use:
+                return cls(earlier, path)
+        return cls(use.model_copy(update={"ids": "plainest"}), path)
+
+    @classmethod
+    def by_position(cls, use: NoiseUse, path: Path, labels: NDArray[Any]) -> Self:
+        """Draw from positions. Labels in another order count as another use."""
+        text = json.dumps(labels.tolist()).encode()
+        order = hmac.digest(Secret.open(path).key.encode(), b"order" + text, "sha256").hex()
+        return cls(use.model_copy(update={"ids": "positions", "order": order}), path)
 
     def kept(self, classes: int) -> float:
         """Return q, at which any answer is at most e^ε times as likely from one label as another.
@@ -94,36 +119,69 @@ class LabelNoise:
 
     def notes(self) -> list[Note]:
         """Warn where parties may see the same labels under other noise."""
-        uses = Secret.open(self.path).uses
-        if not uses:
+        uses, notes, doubts = self._other_uses(), [], []
+        if not Secret.open(self.path).uses:
             text = f"Label noise comes from a new secret, {self.path}. Keep it for every run."
-            return [info("label-noise", text)]
-        if not (others := [use for use in uses if use != self.use]):
-            return []
-        listed = ", ".join(f"{use.target!r} at ε = {use.epsilon:g}" for use in others)
-        total = sum(use.epsilon for use in others) + self.use.epsilon
-        text = (
-            f"this run's label noise is not that of {listed}, since ε, the target, or "
-            "its classes or bounds differ. If the labels are the same, a party that sees them "
-            f"all learns as much as at ε = {total:g}."
-        )
-        return [warning("label-noise", text)]
+            notes.append(info("label-noise", text))
+        if uses:
+            listed = ", ".join(f"{use.target!r} at ε = {use.epsilon:g}" for use in uses)
+            total = sum(use.epsilon for use in uses) + self.use.epsilon
+            doubts.append(
+                f"this run's label noise is not that of {listed}, since ε, the target, its "
+                "classes or bounds, or the rows' positions differ. If the labels are the same, a "
+                f"party that sees them all learns as much as at ε = {total:g}."
+            )
+        if self.use.ids == "positions":
+            doubts.append(
+                "rows are aligned by position, so label noise follows the position and not the "
+                "person. Each run with the rows in another order spends ε again. Give them IDs."
+            )
+        if self.inherited and self.use.ids == "loose":
+            doubts.append(
+                "the secret does not say which id-match this label noise had before. If it was "
+                "exact, the noise is now drawn anew, which doubles ε."
+            )
+        return notes + [warning("label-noise", text) for text in doubts]
 
     def spend(self) -> None:
         """Record that labels are about to leave under this noise."""
         if self.use not in (secret := Secret.open(self.path)).uses:
-            secret.uses.append(self.use)
+            secret.uses = [*self._other_uses(), self.use]
             secret.keep(self.path)
+
+    def _other_uses(self) -> list[NoiseUse]:
+        own = [self.use, *([self.use.model_copy(update={"ids": None})] if self.inherited else [])]
+        return [use for use in Secret.open(self.path).uses if use not in own]
+
+    def _people(self, ids: Sequence[str]) -> Sequence[str]:
+        """Return what stands for each ID, which is given as the label file writes it."""
+        if self.use.ids not in ("plainest", "loose"):
+            return ids
+        counts = Counter(plain := list(map(loosened, ids)))
+        # Two people must not share their noise, or their answers would give each other away.
+        return [p if counts[p] == 1 else f"={id_}" for p, id_ in zip(plain, ids, strict=True)]
 
     def _draws(self, ids: Sequence[str]) -> NDArray[np.float64]:
         """Return four numbers in [0, 1) for each ID, which nobody without the secret can tell."""
         use = json.dumps([self.use.target, self.use.epsilon, self.use.domain])
         key = hmac.digest(Secret.open(self.path).key.encode(), use.encode(), "sha256")
-        digests = b"".join(hmac.digest(key, id_.encode(), "sha256") for id_ in ids)
+        digests = b"".join(hmac.digest(key, id_.encode(), "sha256") for id_ in self._people(ids))
         return np.asarray((np.frombuffer(digests, ">u8").reshape(-1, 4) >> 11) / 2.0**53)
 
     def _respond(self, draws: NDArray[Any], codes: NDArray[Any], size: int) -> NDArray[np.int64]:
         return np.where(draws[:, 0] < self.kept(size), codes, draws[:, 1] * size).astype(np.int64)
+
+
+def warning_of_rare_classes(counts: Mapping[str, int]) -> list[Note]:
+    """Warn that noise hides who is in a class, but not that the true labels have that class."""
+    if len(counts) == 2 or not (rare := [name for name, n in counts.items() if n < RARE]):
+        return []
+    text = (
+        f"the set of classes comes from the true labels, and ε does not cover it. {rare[:5]} have "
+        f"under {RARE} rows each, so parties learn that one of a few people is in such a class. "
+        "Merge them into other classes."
+    )
+    return [warning("label-noise", text)]
 
 
 def warning_when_off(path: Path, target: str) -> list[Note]:

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, Self
 
@@ -16,10 +17,16 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, mapped, tidy
 from mivfl_flwr.io.tables.notation import ColumnReader
+from mivfl_flwr.io.tables.spellings import DAYS
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.server.labels import splits
-from mivfl_flwr.server.labels.label_noise import LabelNoise, NoiseUse, warning_when_off
+from mivfl_flwr.server.labels.label_noise import (
+    LabelNoise,
+    NoiseUse,
+    warning_of_rare_classes,
+    warning_when_off,
+)
 from mivfl_flwr.server.labels.splits import TRAIN
 from mivfl_flwr.server.labels.target import Target, class_names
 
@@ -46,7 +53,13 @@ class Labels:
         column = ColumnReader(table, target, "Name the label with --target.")
         if table.find(target) in table.key(id_column):
             raise MIVFLError(f"{target!r} cannot be both the ID and the target.")
+        table.require_calculated(table.find(target))
         cells, known = _label_cells(column, target in table.reading.categorical, settings.task)
+        self._declared = table.find(target) in table.categorical  # as classes, by its type
+        self._reading_notes = _notes_on(table, [target, settings.split_column or ""])
+        self._loose = table.reading.id_match == "loose"
+        exact = replace(table, reading=Reading()).ids(id_column) if self._loose else ids
+        self._written_ids = None if id_column is None else list(compress(exact, known))
         self._name, self._settings = target, settings
         self._where = f"Column {target!r} of {table.name}"
         self._task, values = self._interpret(cells[known], table.frame.index[known].to_numpy())
@@ -55,7 +68,9 @@ class Labels:
         if settings.split_column is not None:
             if table.find(settings.split_column, "It is the split-column.") == table.find(target):
                 raise MIVFLError(f"{target!r} cannot be both the target and the split-column.")
-            self._split_column = splits.SplitColumn(table, ids, known, settings)
+            self._split_column = splits.SplitColumn(
+                replace(table, categorical=frozenset()), ids, known, settings
+            )
         self.rows, self.modified = len(ids), modified(source)
         self.unlabelled = int((~known).sum())
         self.noise: LabelNoise | None = None
@@ -83,7 +98,8 @@ class Labels:
         """Return the labels that training may depend on, randomised if asked, and warnings."""
         settings, name = self._settings, fold(self._name)
         if not isinstance(epsilon := settings.label_epsilon, float):
-            return self, warning_when_off(settings.secret_file, name) if epsilon else []
+            warnings = warning_when_off(settings.secret_file, name) if epsilon else []
+            return self, self._reading_notes + warnings
         if (self._task == "regression") != bool(settings.label_bounds):
             raise MIVFLError(
                 f"{self._where} holds classes, so it has no label-bounds."
@@ -95,16 +111,20 @@ class Labels:
         if self._task != "regression":
             noisy._classes = sorted(set(values), key=fold)
         domain = [*map(fold, noisy._classes), *map(str, settings.label_bounds)]
-        noise = noisy.noise = LabelNoise(
-            NoiseUse(target=name, epsilon=epsilon, domain=domain), settings.secret_file
-        )
-        if self._task == "regression":
-            values = noise.on_amounts(ids, values)
+        use = NoiseUse(target=name, epsilon=epsilon, domain=domain)
+        if self._written_ids is None:
+            noise = LabelNoise.by_position(use, settings.secret_file, values)
         else:
+            noise = LabelNoise.by_id(use, settings.secret_file, loose=self._loose)
+        noisy.noise, people, notes = noise, self._written_ids or ids, noise.notes()
+        if self._task == "regression":
+            values = noise.on_amounts(people, values)
+        else:
+            notes += warning_of_rare_classes(Counter(values))
             codes = mapped(noisy._classes.index, values, int)
-            values = np.array(noisy._classes, object)[noise.on_classes(ids, codes)]
+            values = np.array(noisy._classes, object)[noise.on_classes(people, codes)]
         noisy._by_id = dict(zip(ids, values, strict=True))
-        return noisy, noise.notes()
+        return noisy, self._reading_notes + notes
 
     def targets(self, target: Target, ids: Sequence[str]) -> NDArray[np.float32]:
         """Return what to train on (n, C), corrected for any noise."""
@@ -176,7 +196,7 @@ class Labels:
         finite = np.isfinite(numbers)
         distinct = len(np.unique(numbers[finite]))
         amounts = distinct > MOST_CODES or (distinct > 2 and (numbers[finite] % 1 != 0).any())
-        task = self._settings.task
+        amounts, task = amounts and not self._declared, self._settings.task
         if task == "regression" or (task is None and amounts and finite.mean() > 0.5):
             if not finite.all():
                 raise MIVFLError(
@@ -202,18 +222,28 @@ def outcomes(source: Source, name: str, target: Target, options: FileOptions) ->
     """Read later labels by ID, as a trained model spells them. A blank one is None."""
     table = Table.read(source, options.reading, options.id)
     ids, column = table.ids(options.id), ColumnReader(table, name, "Name the label with --target.")
+    table.require_calculated(table.find(name))
     cells, known = _label_cells(column, name in table.reading.categorical, target.task)
     if target.task == "regression":
         values, bad = as_numbers(cells), "a finite number"
         usable = np.isfinite(values)
     else:
-        spellings = {spelt.casefold(): spelt for spelt in target.classes}
+        spellings = {fold(spelt): spelt for spelt in target.classes}
         values = mapped(lambda cell: spellings.get(cell.casefold()), class_names(cells))
         usable, bad = values.astype(bool), f"one of the model's classes, {target.classes}"
     if (wrong := known & ~usable).any():
         line = table.frame.index[wrong][0]
         raise MIVFLError(f"Line {line} of {table.name} has a label that is not {bad}.")
     return {id_: v if ok else None for id_, v, ok in zip(ids, values, usable, strict=True)}
+
+
+def _notes_on(table: Table, columns: Sequence[str]) -> list[Note]:
+    """Return the label file's notes on its rows, and on the columns that are used."""
+    return [
+        note.model_copy(update={"text": f"In the label file: {note.text}", "column": None})
+        for note in table.notes
+        if note.column is None or fold(note.column) in map(fold, columns)
+    ]
 
 
 def _label_cells(
@@ -228,7 +258,8 @@ def _label_cells(
         values, words = (set(as_categories(some)) - {""} for some in (plain, cells))
         # Beside a few numbers with no zero among them, "none" is a class and not a gap.
         graded = words & {"none", "nil"} and "0" not in values and len(values) <= MOST_CODES
-        if task == "regression" or (len(values) > 1 and not graded):
+        terms = column.plain("numeric").unit == DAYS and len(values) <= MOST_CODES  # "30 days"
+        if task == "regression" or (len(values) > 1 and not graded and not terms):
             cells = plain
     return cells, as_categories(cells) != ""
 
