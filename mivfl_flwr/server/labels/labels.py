@@ -56,7 +56,7 @@ class Labels:
         table.require_calculated(table.find(target))
         cells, known = _label_cells(column, target in table.reading.categorical, settings.task)
         self._declared = table.find(target) in table.categorical  # as classes, by its type
-        self._reading_notes = _notes_on(table, [target, settings.split_column or ""])
+        self.reading_notes = _notes_on(table, [target, settings.split_column or ""])
         self._loose = table.reading.id_match == "loose"
         exact = replace(table, reading=Reading()).ids(id_column) if self._loose else ids
         self._written_ids = None if id_column is None else list(compress(exact, known))
@@ -99,7 +99,7 @@ class Labels:
         settings, name = self._settings, fold(self._name)
         if not isinstance(epsilon := settings.label_epsilon, float):
             warnings = warning_when_off(settings.secret_file, name) if epsilon else []
-            return self, self._reading_notes + warnings
+            return self, self.reading_notes + warnings
         if (self._task == "regression") != bool(settings.label_bounds):
             raise MIVFLError(
                 f"{self._where} holds classes, so it has no label-bounds."
@@ -124,7 +124,7 @@ class Labels:
             codes = mapped(noisy._classes.index, values, int)
             values = np.array(noisy._classes, object)[noise.on_classes(people, codes)]
         noisy._by_id = dict(zip(ids, values, strict=True))
-        return noisy, self._reading_notes + notes
+        return noisy, self.reading_notes + notes
 
     def targets(self, target: Target, ids: Sequence[str]) -> NDArray[np.float32]:
         """Return what to train on (n, C), corrected for any noise."""
