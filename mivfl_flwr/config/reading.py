@@ -1,6 +1,7 @@
 """How to read one file, wherever that is not plain from the file itself."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
@@ -53,6 +54,7 @@ class Reading(Choices):
     )
     increasing: tuple[str, ...] = Field((), description="Columns that only raise the prediction.")
     decreasing: tuple[str, ...] = Field((), description="Columns that only lower the prediction.")
+    reasons: Path | None = Field(None, description="A table with the wording of each reason.")
     text: str | None = Field(None, description="The column to cut into words, in place of all.")
     words: int = Field(200, ge=1, le=2000, description="How many of a text's first words count.")
     patch: int | None = Field(
@@ -87,8 +89,6 @@ class Reading(Choices):
         """
         groups = _named_lists(self.group, "Write a group as 'REASON: COLUMN, COLUMN'.")
         return [(column, reason) for reason, columns in groups.items() for column in columns]
-
-    reasons = grouped
 
     def codes(self) -> dict[str, list[str]]:
         """Return each column's special values.

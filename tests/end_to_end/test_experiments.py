@@ -37,7 +37,7 @@ def test_labels_follow_the_exponent_of_table_1():
 def test_overlap_shares_the_leaders_and_keeps_the_important_columns_and_the_total():
     data = synthetic("D1-5", 0, rows=10)
     important = data.important(list(data.features)[::-1])
-    party_columns = data.overlapping(important, 2, seed=0).hands
+    party_columns = data.overlapping(important, 2, seed=0).party_columns
     assert set.intersection(*map(set, party_columns)) == {"x10", "x9"}
     assert set(important) <= set(np.concatenate(party_columns))
     assert [len(hand) for hand in party_columns] == [5] * 5

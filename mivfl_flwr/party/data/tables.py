@@ -207,7 +207,7 @@ class TableData(PartyData[list[Encoder]]):
     def _reasons(self) -> dict[str, str]:
         """Map each grouped column to its worded reason."""
         reasons: dict[str, str] = {}
-        for name, reason in self._table.reading.reasons():
+        for name, reason in self._table.reading.grouped():
             name = self._table.find(name, f"It is named in {option('group')}.")
             if reasons.setdefault(name, reason) != reason:
                 raise MIVFLError(f"Column {name!r} is in two groups. It can be in one.")
