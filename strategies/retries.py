@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from logging import WARNING
 
 from flwr.app import Message, MessageType
@@ -38,10 +38,20 @@ class StepSender:
         self._failures: Counter[str] = Counter()
         self._sent: list[Message] = []
 
-    def messages(self, grid: Grid, category: str, group: str) -> list[Message]:
-        """Return the next messages: a call to unknown nodes, or the step itself."""
+    @property
+    def waiting(self) -> bool:
+        """Whether messages have been made whose replies have not been delivered."""
+        return bool(self._sent)
+
+    def messages(
+        self, grid: Grid, category: str, group: str, instructions: Callable[[], dict[str, Packet]]
+    ) -> list[Message]:
+        """Return the next messages: a call to unknown nodes, or the step itself.
+
+        `instructions` is called once for a step, however often that is sent.
+        """
         registry, job = self.registry, self._job
-        self._instructions = self._instructions or job.instructions()
+        self._instructions = self._instructions or instructions()
         listed = set(grid.get_node_ids())
         for party in [party for party, node in registry.nodes.items() if node not in listed]:
             registry.forget(party)
@@ -53,6 +63,16 @@ class StepSender:
             packets = {registry.nodes[party]: self._instructions[party] for party in waiting}
         self._sent = [self._message(*pair, category, group) for pair in packets.items()]
         return self._sent
+
+    def replace(self, messages: list[Message]) -> bool:
+        """Await replies to these messages instead, if they go to the same nodes."""
+        ours, theirs = (
+            sorted(message.metadata.dst_node_id for message in batch)
+            for batch in (self._sent, messages)
+        )
+        if same := bool(ours) and ours == theirs:
+            self._sent = messages
+        return same
 
     def send(self, grid: Grid, messages: list[Message], timeout: float) -> list[Message]:
         """Send and receive. A call does not wait long for nodes that are no party's."""

@@ -24,7 +24,8 @@ from mivfl_flwr.config.settings import (
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.protocol.messages import ALL
+from mivfl_flwr.protocol.messages import ALL, Instruction, Request
+from mivfl_flwr.records import Packet
 from mivfl_flwr.report.views import Views
 from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.model import load_model
@@ -33,11 +34,14 @@ from mivfl_flwr.server.pipelines import Explaining, Training
 from .checkpoints import Checkpoint
 from .retries import StepSender
 
+READ_ONLY = "They are the server's head, which fits the parties' networks and can only be read."
+
 
 @dataclass(repr=False, kw_only=True)
 class MIVFLResult(Result, Views):
     """Flower's `Result`, whose arrays are the server's head, with the run's tables."""
 
+    stages: dict[int, str]  # what each round was for
     predictions: pd.DataFrame
     explanations: pd.DataFrame
     metrics: dict[str, Any]
@@ -62,6 +66,9 @@ class MIVFLStrategy(Strategy):
     - `suppression.SuppressSharedColumns` makes a column that several parties hold count once.
     - `aggregation.VerticalAggregation` joins the parties' outputs into one prediction.
     - `selection.GlobalGumbelTopK` draws k of all parties' columns for each row.
+
+    A subclass may override `configure_request`, and Flower's four `configure` and `aggregate`
+    methods. What they return takes effect, or is refused. See docs/extending.md.
 
     Args:
         labels: A file, a DataFrame or a flwr-datasets partition that holds the target.
@@ -144,6 +151,12 @@ class MIVFLStrategy(Strategy):
             if resume:
                 self._checkpoint.resume()
         self._wait, self._sender = wait, StepSender(job, wait or DEFAULT_WAIT)
+        self._latest_head: dict[str, bytes] = {}  # as `aggregate_train` last returned it
+
+    @property
+    def stage(self) -> str:
+        """What the next exchange is for, such as "Aligning rows"."""
+        return "Finished" if self._job.done else self._job.stage.title
 
     def summary(self) -> None:
         """Log the parties and the settings."""
@@ -179,22 +192,19 @@ class MIVFLStrategy(Strategy):
         log(INFO, "Starting %s:", type(self).__name__)
         self.summary()
         self._sender.registry.patience = self._wait or min(DEFAULT_WAIT, timeout)
-        arrays, config, history, turn = ArrayRecord(), ConfigRecord(), {}, 0
+        history, stages, turn = Result(), {}, 0
         while not self._job.done:
             turn += 1
-            if self._job.stage.evaluates:
-                messages = self.configure_evaluate(turn, arrays, config, grid)
-                self.aggregate_evaluate(turn, self._sender.send(grid, list(messages), timeout))
-            else:
-                messages = self.configure_train(turn, arrays, config, grid)
-                replies = self._sender.send(grid, list(messages), timeout)
-                if metrics := self.aggregate_train(turn, replies)[1]:
-                    history[turn] = metrics
+            stages[turn] = self.stage
+            play = self._evaluate_round if self._job.stage.evaluates else self._train_round
+            play(turn, grid, timeout, history)
         results = self._job.results()
         self._log_notes()
         return MIVFLResult(
             arrays=self._head(),
-            train_metrics_clientapp=history,
+            stages=stages,
+            train_metrics_clientapp=history.train_metrics_clientapp,
+            evaluate_metrics_clientapp=history.evaluate_metrics_clientapp,
             evaluate_metrics_serverapp={turn: _flat(results.metrics.get("test", {}))},
             predictions=results.predictions,
             explanations=results.explanations,
@@ -203,11 +213,20 @@ class MIVFLStrategy(Strategy):
             _checkpoint=self._checkpoint,
         )
 
+    def configure_request(self, party: str, request: Request) -> Request:
+        """Return what to ask of a party. Override this to read or change requests.
+
+        It is called once for each step after the first, which goes to nodes yet unknown. A step
+        that is sent again keeps its request. The arrays are copies, and may be changed in place.
+        """
+        return request
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Return the next step's messages, unless training is over."""
         training = not self._job.done and not self._job.stage.evaluates
+        self._refuse_arguments("configure_train", arrays, config)
         return self._configure(MessageType.TRAIN, server_round, grid) if training else []
 
     def aggregate_train(
@@ -221,13 +240,15 @@ class MIVFLStrategy(Strategy):
             for name, losses in self._job.state.training.losses.items()
             if len(losses) > before.get(name, 0)
         }
-        return self._head() or None, _flat(latest) or None
+        self._latest_head = _contents(head := self._head())
+        return head or None, _flat(latest) or None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Return the next step's messages, once it is time to predict and explain."""
         evaluating = not self._job.done and self._job.stage.evaluates
+        self._refuse_arguments("configure_evaluate", arrays, config)
         return self._configure(MessageType.EVALUATE, server_round, grid) if evaluating else []
 
     def aggregate_evaluate(
@@ -238,10 +259,70 @@ class MIVFLStrategy(Strategy):
             return _flat(self._job.results().metrics.get("test", {})) or None
         return None
 
+    def _train_round(self, turn: int, grid: Grid, timeout: float, history: Result) -> None:
+        messages = self.configure_train(turn, history.arrays, ConfigRecord(), grid)
+        replies = self._send("configure_train", messages, grid, timeout)
+        returned = self.aggregate_train(turn, replies)
+        if not isinstance(returned, tuple) or len(returned) != 2:
+            raise MIVFLError("aggregate_train must return a pair: the arrays and the metrics.")
+        arrays, metrics = returned
+        self._record("aggregate_train", turn, metrics, history.train_metrics_clientapp)
+        if arrays is not None:
+            if _contents(arrays) != self._latest_head:
+                raise MIVFLError(f"aggregate_train changed the arrays. {READ_ONLY}")
+            history.arrays = arrays
+
+    def _evaluate_round(self, turn: int, grid: Grid, timeout: float, history: Result) -> None:
+        messages = self.configure_evaluate(turn, history.arrays, ConfigRecord(), grid)
+        replies = self._send("configure_evaluate", messages, grid, timeout)
+        metrics = self.aggregate_evaluate(turn, replies)
+        self._record("aggregate_evaluate", turn, metrics, history.evaluate_metrics_clientapp)
+
+    def _send(
+        self, method: str, returned: Iterable[Message] | None, grid: Grid, timeout: float
+    ) -> list[Message]:
+        if not self._sender.replace(messages := list(returned or ())):
+            raise MIVFLError(
+                f"{method} must return one message for each node that super().{method} addresses: "
+                "every party holds its own columns, so none can be left out of a round or added."
+            )
+        return self._sender.send(grid, messages, timeout)
+
+    def _record(
+        self, method: str, turn: int, metrics: object, history: dict[int, MetricRecord]
+    ) -> None:
+        if self._sender.waiting:
+            raise MIVFLError(f"{method} must pass the replies on to super().{method}.")
+        if not isinstance(metrics, MetricRecord | None):
+            raise MIVFLError(f"{method} must return its metrics as a MetricRecord, or None.")
+        if metrics:
+            history[turn] = metrics
+            log(INFO, "\t└──> Round %d: %s", turn, dict(metrics))
+
+    def _refuse_arguments(self, method: str, arrays: ArrayRecord, config: ConfigRecord) -> None:
+        if config:
+            raise MIVFLError(
+                f"{method} was given a config, which no party reads. Override configure_request."
+            )
+        if arrays and _contents(arrays) != self._latest_head:
+            raise MIVFLError(f"{method} was given other arrays than the last round's. {READ_ONLY}")
+
+    def _instructions(self) -> dict[str, Packet]:
+        packets = self._job.instructions()
+        if not self._job.state.step:
+            return packets
+        for party, packet in packets.items():
+            instruction = Instruction.unpack([array.copy() for array in packet])
+            request = self.configure_request(party, instruction.request)
+            if type(request) is not type(instruction.request):
+                raise MIVFLError("configure_request must return a request of the kind that it got.")
+            packets[party] = instruction.model_copy(update={"request": request}).pack()
+        return packets
+
     def _configure(self, category: str, server_round: int, grid: Grid) -> list[Message]:
         self._started = True
         self._log_notes()  # before the step that they warn of
-        return self._sender.messages(grid, category, str(server_round))
+        return self._sender.messages(grid, category, str(server_round), self._instructions)
 
     def _log_notes(self) -> None:
         for note in self._job.new_notes():
@@ -260,6 +341,10 @@ class MIVFLStrategy(Strategy):
     def _head(self) -> ArrayRecord:
         weights = self._job.state.model.heads.get(ALL, {})
         return ArrayRecord({name: Array(value) for name, value in weights.items()})
+
+
+def _contents(arrays: ArrayRecord) -> dict[str, bytes]:
+    return {name: array.data for name, array in arrays.items()}
 
 
 def _flat(figures: dict[str, dict[str, Any]]) -> MetricRecord:

@@ -30,7 +30,7 @@ def test_it_trains_saves_and_explains_beside_nodes_that_are_not_its_own(strategy
     assert issubclass(PartyClient, NumPyClient)
     assert set(grid.types()) == {"train.mivfl", "evaluate.mivfl"}
     assert len(grid.sent) == 3 * result.metrics["round_trips"] + len(strangers)
-    assert len(result.train_metrics_clientapp) == sum(QUICK.values())
+    assert len(result.train_metrics_clientapp) == QUICK["rounds"] + QUICK["masked_rounds"]
     result.save(tmp_path / "run")
     again = MIVFLStrategy.from_run(tmp_path / "run", ids=result.predictions["id"]).start(grid)
     assert_same(again, result)
