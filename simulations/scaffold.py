@@ -7,7 +7,6 @@ from typing import Any
 
 import tomli_w
 
-from mivfl_flwr import __version__
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io import folders
 
@@ -16,10 +15,10 @@ README = """\
 # {name}
 
 A Flower app for explainable vertical federated learning. Its code is the `mivfl-flwr`
-package, which the SuperLink's machine and every party install beforehand.
+package, which the SuperLink's machine and every party install beforehand. The app lists no
+dependencies, so Flower fetches nothing. Do not add `mivfl-flwr`: no package index has it.
 
-Start the SuperLink with `--disable-runtime-dependency-installation`. Fill in
-`[tool.flwr.app.config]` in `pyproject.toml`, where `""` means the default, or pass the keys:
+Fill in `[tool.flwr.app.config]` in `pyproject.toml`, where `""` means the default, or pass keys:
 
 ```bash
 flwr run . CONNECTION --stream --run-config \\
@@ -30,7 +29,7 @@ flwr run . CONNECTION --stream --run-config \\
 With no keys at all it trains on demo data, in a local simulation:
 
 ```bash
-FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 flwr run . --stream
+flwr run . --stream
 ```
 """
 
@@ -53,7 +52,7 @@ def write_project(
         "version": "1.0.0",
         "description": "Explainable vertical federated learning",
         "license": "Apache-2.0",
-        "dependencies": [f"mivfl-flwr>={__version__}"],
+        "dependencies": [],  # Flower would fetch "mivfl-flwr" from an index, where it is not ours
     }
     app = {
         "publisher": "mivfl",

@@ -11,17 +11,21 @@ from credentials import write_certificates, write_node_key
 from mivfl_flwr.progress import OnProgress
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
-from simulations.engines.processes import free_port, kill, serving, started
+from simulations.engines.processes import free_port, serving, started
 from simulations.scaffold import init
 
 LINK = "superlink"
 
 
 class Federation(ExitStack):
-    """Leaving the `with` block stops every process. `home` holds the keys, `logs` the logs."""
+    """Leaving the `with` block stops every process. `home` holds the keys, `logs` the logs.
 
-    def __init__(self, home: Path, logs: Path) -> None:
+    Parties run `mivfl node`, or `flower-supernode` if `plain`. The flags are the same.
+    """
+
+    def __init__(self, home: Path, logs: Path, *, plain: bool = False) -> None:
         super().__init__()
+        self.plain = plain
         self.home, self.logs, self.port = home, logs, free_port()
         self.environment = offline_environment(home)
         self.processes: dict[str, subprocess.Popen[str]] = {}
@@ -47,10 +51,11 @@ class Federation(ExitStack):
         subprocess.run(command, env=self.environment, check=True, capture_output=True)
 
     def start_node(self, party: str, node_config: dict[str, str]) -> None:
-        """Start a party's SuperNode."""
+        """Start a party's node."""
         pairs = (f"{key}={json.dumps(value)}" for key, value in node_config.items())
         command = [
-            *("flower-supernode", "--superlink", f"127.0.0.1:{self.port}"),
+            *(["flower-supernode"] if self.plain else ["mivfl", "node"]),
+            *("--superlink", f"127.0.0.1:{self.port}"),
             *("--root-certificates", str(self.home / "ca.crt")),
             *("--auth-supernode-private-key", str(self.home / party)),
             *("--host", "127.0.0.1", "--port", str(free_port())),
@@ -60,11 +65,12 @@ class Federation(ExitStack):
         self.processes[party] = self.enter_context(started(command, self.environment, log.fileno()))
 
     def kill(self, name: str) -> None:
-        kill(self.processes[name])
+        self.processes[name].kill()
         self.processes[name].wait()
 
     def run(self, config: dict[str, object], report: OnProgress) -> None:
         """Submit a run with `flwr run`, and follow it to its end."""
         file = self.home / "run-config.toml"
         file.write_text(tomli_w.dumps(config), encoding="utf-8")
-        flwr_run(self.home / "app", self.environment, report, "--run-config", str(file))
+        flags, out = ("--run-config", str(file)), Path(str(config["out"]))
+        flwr_run(self.home / "app", self.environment, report, *flags, out=out)

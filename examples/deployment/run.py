@@ -1,8 +1,7 @@
-"""Start a real SuperLink and a SuperNode for each party, train, explain, and stop them all."""
+"""Start a real SuperLink and a node for each party, train, explain, and stop them all."""
 
 import argparse
 import secrets
-import signal
 import sys
 import tempfile
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from federation import LINK, Federation
 
+from mivfl.cli.signals import exit_on_signals
 from mivfl_flwr import MIVFLError
 from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
 from mivfl_flwr.io.tables.writing import write_csv
@@ -20,7 +20,7 @@ from mivfl_flwr.report import terminal
 from mivfl_flwr.report.summary import summarise
 
 KILL_AFTER = 2  # rounds of training
-OUTAGE = 60  # seconds: until then the SuperLink takes a dead node for alive, and refuses its key
+OUTAGE = 60  # seconds for which the SuperLink takes a dead SuperNode for alive, and refuses its key
 
 
 class Interrupted(Exception):
@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("--id", default="id")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as k=4")
     parser.add_argument("--kill", action="append", default=[], choices=["node", "link"])
+    parser.add_argument("--plain", action="store_true", help="run flower-supernode at the parties")
     options = parser.parse_args()
     out = options.out.resolve()
     if out.exists():
@@ -76,7 +77,7 @@ def main() -> None:
 
     with (
         tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as home,
-        Federation(Path(home), out / "logs") as federation,
+        Federation(Path(home), out / "logs", plain=options.plain) as federation,
     ):
         federation.start_link()
         for party, node_config in nodes.items():
@@ -102,7 +103,8 @@ def train(
             federation.kill(victim)
             if victim == LINK:
                 raise Interrupted
-            time.sleep(OUTAGE)
+            if federation.plain:  # the SuperNode of a killed `mivfl node` signs off
+                time.sleep(OUTAGE)
             federation.start_node(party, nodes[party])
 
     while True:
@@ -121,7 +123,7 @@ def write_demo_data(folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so all is stopped
+    exit_on_signals()  # so all is stopped
     try:
         main()
     except MIVFLError as error:

@@ -1,5 +1,6 @@
-"""The commands that prepare a deployment."""
+"""The commands that prepare a deployment, and take part in one."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from mivfl_flwr.report import terminal
 
 
 def init(folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
-    """Write a small Flower app that depends on this package, for `flwr run`."""
+    """Write a small Flower app that runs the installed package, for `flwr run`."""
     from simulations import scaffold
 
     scaffold.init(folder)
@@ -29,6 +30,7 @@ def check(
     from mivfl_flwr.party.disclosure import forecast
     from mivfl_flwr.party.keys import SharedKey
     from mivfl_flwr.party.policy import Policy
+    from mivfl_flwr.party.readiness import psi_trouble
 
     options, key = files.for_one_file(), sketch_key and SharedKey.read(sketch_key)
     policy = Policy.read(options.policy) if options.policy else Policy()
@@ -43,3 +45,16 @@ def check(
     leaving = forecast(policy, keyed=key is not None, opted_out=data.opted_out)
     terminal.show("What may leave", ["topic", "what"], [*map(list, leaving.items())], left=2)
     terminal.show_notes([*map(str, notes)])
+    if trouble := psi_trouble(policy):
+        terminal.say(f"Warning: {trouble}", "yellow")
+
+
+def node(context: typer.Context) -> None:
+    """Run a party with the installed code alone. The flags are `flower-supernode`'s."""
+    from mivfl_flwr.party.node import loop
+
+    handler, logger = logging.StreamHandler(), logging.getLogger("mivfl_flwr")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    loop.run(context.args)

@@ -1,13 +1,13 @@
 """The `mivfl` command. Each subcommand imports what it needs, so that help is instant."""
 
 import io
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from mivfl.cli import deployment, experiments, purge, results, runs, samples
+from mivfl.cli.signals import exit_on_signals
 from mivfl_flwr import __version__
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.report import terminal
@@ -22,7 +22,7 @@ app = typer.Typer(
 
 def main() -> None:
     """Run the command, and end a user's mistake with its cause instead of a traceback."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so we clean up
+    exit_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a user's letters
     try:
@@ -48,3 +48,9 @@ for command in (
     *(deployment.init, deployment.check, purge.purge),
 ):
     app.command()(command)
+
+# Flower's own parser reads these flags, and prints their help.
+app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)(deployment.node)

@@ -1,5 +1,6 @@
 """The ClientApp: one node is one party."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 
 from flwr.app import Context
@@ -23,12 +24,12 @@ SAFEGUARDS = ("policy", "sketch-key")
 def party_of(context: Context) -> PartyClient | None:
     """Real nodes often have a `partition-id` too, so a simulation is known by its Ray actor."""
     simulated = "data" not in context.node_config and ray_worker() is not None
-    return _simulated(context) if simulated else _deployed(context)
+    return _simulated(context) if simulated else deployed_party(context.node_config)
 
 
-def _deployed(context: Context) -> PartyClient:
+def deployed_party(node_config: Mapping[str, object]) -> PartyClient:
     """Take every path from the node's own config, which the server cannot set."""
-    node = {key: str(value) for key, value in context.node_config.items()}
+    node = {key: str(value) for key, value in node_config.items()}
     if missing := [key for key in ("party", "data", "state-dir") if not node.get(key)]:
         cause = f"A SuperNode's --node-config lacks {', '.join(missing)}."
         raise PartyError(node["party"], cause) if node.get("party") else MIVFLError(cause)

@@ -2,7 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +40,8 @@ class PartyClient(NumPyClient):
     Args:
         party: The name by which the server knows this party. A partition's number will do.
         data: A file, a DataFrame or a flwr-datasets partition, with the party's features.
-            Images are an .npz file, or a mapping of "images" and their IDs.
+            Images are an .npz file, or a mapping of "images" and their IDs. A function that
+            returns a table is called only by the steps that need it, and its errors stay here.
         state_dir: The folder for this party's models.
         id_column: The name of the ID column, or of several with commas between them.
             None aligns rows by their position.
@@ -54,20 +57,22 @@ class PartyClient(NumPyClient):
     def __init__(
         self,
         party: str | int,
-        data: Source,
+        data: Source | Callable[[], Source],
         state_dir: str | Path,
         *,
         id_column: str | None = DEFAULT_ID,
         reading: Reading | None = None,
-        datasets: Mapping[str, Source] | None = None,
+        datasets: Mapping[str, Source | Callable[[], Source]] | None = None,
         network: "Body | str | None" = None,
         device: str | None = None,
         policy: Policy | str | Path | None = None,
         sketch_key: str | Path | None = None,
     ) -> None:
         (name,) = check_party_names([party])
-        sources: dict[str | None, Source] = {None: data}
-        sources.update((datasets or {}).items())
+        sources: dict[str | None, Source] = {
+            dataset: LazyTable(source) if callable(source) else source
+            for dataset, source in [(None, data), *(datasets or {}).items()]
+        }
         self._party = Party(
             name,
             sources,
@@ -78,6 +83,12 @@ class PartyClient(NumPyClient):
             device,
             *_safeguards(name, policy, sketch_key),
         )
+
+    def check(self) -> None:
+        """Read the data, and raise any error that would stop a run. Nothing is sent."""
+        from mivfl_flwr.party import readiness  # it imports pandas and torch
+
+        readiness.check(self._party)
 
     def get_properties(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Say which party this is, and which version of the protocol it speaks."""
@@ -100,8 +111,12 @@ class PartyClient(NumPyClient):
 
     def _answer(self, parameters: Packet, config: Mapping[str, Any]) -> m.Answer:
         party, step, modified, options = self._party, -1, None, 0
+        asked, start = "A request", time.monotonic()
         try:
             instruction = _read(parameters, config)
+            asked = (
+                f"Model {instruction.model}, step {instruction.step}: {instruction.request.kind}"
+            )
             step, reply = instruction.step, party.handle(instruction)
             if not isinstance(reply, m.Declined):
                 modified, options = party.modified(instruction.dataset), party.options()
@@ -111,6 +126,8 @@ class PartyClient(NumPyClient):
             reply = m.Failure(cause=f"Cannot use {party.state_dir}: {reason}.")
         except Exception as error:
             reply = failure_of(error)
+        said = f"failure ({reply.cause})" if isinstance(reply, m.Failure) else reply.kind
+        logger.info("%s, answered in %.1f s with %s", asked, time.monotonic() - start, said)
         if isinstance(reply, m.Failure):
             reply.cause = party.policy.disguise(reply.cause)
         for note in getattr(reply, "notes", ()):
@@ -119,6 +136,29 @@ class PartyClient(NumPyClient):
         return m.Answer(
             party=party.name, step=step, modified=modified, options=options, reply=reply
         )
+
+
+@dataclass(frozen=True)
+class LazyTable:
+    """A table that the user's function loads when it is needed."""
+
+    load: Callable[[], Source]
+
+    def to_pandas(self) -> Any:
+        import pandas as pd
+
+        from mivfl_flwr.io.partitions import to_frame
+
+        try:
+            table = to_frame(self.load())
+        except Exception as error:
+            logger.error("Loading the table failed", exc_info=error)
+            raise MIVFLError(
+                f"Loading its table raised {type(error).__name__}; its own log has the details."
+            ) from None
+        if not isinstance(table, pd.DataFrame | pd.Series):
+            raise MIVFLError(f"Its function must return a table, not a {type(table).__name__}.")
+        return table
 
 
 def simulated_party(

@@ -26,8 +26,9 @@ def library() -> Any:
     except ImportError:
         raise MIVFLError(
             "Private set intersection needs the extra `psi`: in the project's folder, run "
-            "pip install '.[psi]'. To send IDs in the clear instead, the coordinator sets "
-            "alignment='plain' and each party's policy sets plain-ids = true."
+            "pip install '.[psi]'. It exists only for recent x86 Linux and Apple silicon. To send "
+            "IDs in the clear instead, the coordinator sets alignment='plain' and each party's "
+            "policy sets plain-ids = true."
         ) from None
     return python
 

@@ -1,9 +1,9 @@
-"""Seconds for a round trip on a real SuperLink, with two SuperNodes on loopback."""
+"""Seconds for a round trip on a real SuperLink, with two nodes of either kind on loopback."""
 
 import json
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +17,13 @@ from mivfl_flwr.protocol import psi
 from mivfl_flwr.server.dispatch import job_for
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
-from simulations.engines.processes import free_port, serving, started
+from simulations.engines.processes import free_port, serving, started, wait_for
 from simulations.experiments.lab import Figures, Lab, Trial
 from simulations.experiments.tables import ResultTable, means
 from simulations.scaffold import write_project
 
 BARE = {"serverapp": f"{__package__}.bare:server", "clientapp": f"{__package__}.bare:client"}
+PLAIN, WARM = ("flower-supernode",), ("mivfl", "node")
 IDS, PARTIES = 100_000, 3
 
 
@@ -48,6 +49,7 @@ class DeployedTrial(Trial):
                 target=DEMO_TARGET,
                 parties=[*files],
                 out=home / "run",
+                overwrite=True,
                 settings=Settings(
                     rounds=1 if lab.quick else 4, label_epsilon="off", alignment="psi"
                 ),
@@ -60,21 +62,28 @@ class DeployedTrial(Trial):
             write_project(home / "ours", "ours", config.flat())
             bare = {"nodes": len(files), "trips": trips, "out": str(home / "seconds")}
             write_project(home / "bare", "bare", bare, BARE)
-            with _deployment(home, files) as environment:
+            with _deployment(home, files, PLAIN) as environment:
                 for app in ("bare", "ours"):
                     flwr_run(home / app, environment, None)
             least = float((home / "seconds").read_text())
-            ours = read_metrics(home / "run")["seconds"]
+            plain = read_metrics(home / "run")["seconds"]
+            with _deployment(home, files, WARM) as environment:
+                flwr_run(home / "ours", environment, None)
+            warm = read_metrics(home / "run")["seconds"]
         return {
             "bare": least / trips,
-            "ours": ours / trips,
-            "less": (ours - computing) / trips,
-            "ratio": (ours - computing) / least,
+            "ours": plain / trips,
+            "less": (plain - computing) / trips,
+            "ratio": (plain - computing) / least,
+            "warm": warm / trips,
+            "share": warm / plain,
         }
 
 
 @contextmanager
-def _deployment(home: Path, files: Mapping[str, Path]) -> Iterator[dict[str, str]]:
+def _deployment(
+    home: Path, files: Mapping[str, Path], program: Sequence[str]
+) -> Iterator[dict[str, str]]:
     environment, port = offline_environment(home), free_port()
     write_connection(home, port, {"insecure": True})
     link = ["flower-superlink", "--insecure", "--disable-runtime-dependency-installation"]
@@ -83,12 +92,14 @@ def _deployment(home: Path, files: Mapping[str, Path]) -> Iterator[dict[str, str
         log = stack.enter_context((home / "nodes.log").open("a"))
         for party, file in files.items():
             config = {"party": party, "data": str(file), "state-dir": str(home / party)}
+            own = free_port()
             node = [
-                *("flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"),
-                *("--host", "127.0.0.1", "--port", str(free_port())),
+                *(*program, "--insecure", "--superlink", f"127.0.0.1:{port}"),
+                *("--host", "127.0.0.1", "--port", str(own)),
                 *("--node-config", " ".join(f"{k}={json.dumps(v)}" for k, v in config.items())),
             ]
-            stack.enter_context(started(node, environment, log.fileno()))
+            process = stack.enter_context(started(node, environment, log.fileno()))
+            wait_for(process, own, home / "nodes.log")  # start-up is no part of a round trip
         yield environment
 
 
@@ -112,9 +123,11 @@ def outputs(lab: Lab) -> list[ResultTable]:
     trips, intersection = [DeployedTrial("demo", 0)], [IntersectionTrial("generated", 0)]
     rows = {
         "a round trip of a ClientApp that only imports torch": means(trips, ["bare"]),
-        "a round trip of ours": means(trips, ["ours"]),
+        "a round trip of ours, on a plain SuperNode": means(trips, ["ours"]),
         "the same, less what the local engine takes": means(trips, ["less"]),
         "that as a multiple of the first": means(trips, ["ratio"]),
+        "a round trip on `mivfl node`": means(trips, ["warm"]),
+        "that as a share of ours on a plain SuperNode": means(trips, ["share"]),
         f"intersecting {IDS:,} IDs, at each of three parties": means(intersection, ["party"]),
         "the same, at the server": means(intersection, ["server"]),
     }

@@ -39,7 +39,7 @@ def run(config: RunConfig, folder: Path, resources: Resources, report: OnProgres
                 f"num-supernodes={len(config.parties)} client-resources-num-cpus={resources.cpus} "
                 f"client-resources-num-gpus={resources.gpus:f}"
             )
-            flwr_run(app, environment, report, "--federation-config", federation)
+            flwr_run(app, environment, report, "--federation-config", federation, out=config.out)
     for entry in (folder / "run").iterdir():
         entry.rename(folder / entry.name)
     (folder / "run").rmdir()
@@ -65,9 +65,16 @@ def write_connection(home: Path, port: int, security: dict[str, str | bool]) -> 
 
 
 def flwr_run(
-    app: Path, environment: dict[str, str], report: OnProgress | None, *flags: str
+    app: Path,
+    environment: dict[str, str],
+    report: OnProgress | None,
+    *flags: str,
+    out: Path | None = None,
 ) -> None:
-    """Run an app to its end, and raise its error: `flwr run` exits with 0 either way."""
+    """Run an app to its end, and raise its error: `flwr run` exits with 0 either way.
+
+    If a run writes the new folder `out` as its last act, Flower need not be asked how it went.
+    """
     tail: deque[str] = deque(maxlen=8)
     command = ["flwr", "run", str(app), CONNECTION, "--stream", *flags]
     with started(command, environment, subprocess.PIPE) as process:
@@ -75,6 +82,8 @@ def flwr_run(
             tail.append(line)
             if report and (progress := Progress.parse(line)):
                 report(progress)
+    if out and out.exists():
+        return
     listing = ["flwr", "ls", CONNECTION, "--format", "json"]
     with started(listing, environment, subprocess.PIPE) as process:
         text = process.communicate()[0]

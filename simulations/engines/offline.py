@@ -26,6 +26,7 @@ def offline_environment(home: Path, ray_address: str | None = None) -> dict[str,
         **os.environ,
         **OFFLINE,
         "HOME": str(home),
+        "USERPROFILE": str(home),  # the home on Windows
         "FLWR_HOME": str(home / ".flwr"),
         "RAY_ADDRESS": ray_address or "local",
         "PATH": _prepend("PATH", sysconfig.get_path("scripts")),

@@ -1,13 +1,11 @@
-"""Real `flwr run` simulations on Ray, and a real deployment."""
+"""Real `flwr run` simulations on Ray."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 from simulations.engines.flower import flwr_run, superlink
-from tests.support import BRIEF_FLAGS, ROOT, lenders, mivfl, read, same_output
+from tests.support import ROOT, lenders, mivfl, read, same_output
 
 pytestmark = pytest.mark.flower
 
@@ -62,21 +60,3 @@ def test_an_existing_app_keeps_its_handler_and_its_mod(tmp_path, monkeypatch):
     assert metrics["test"]["selected"]["auroc"] > 0.95
     audits = json.loads((tmp_path / "runs/existing-app.audit.json").read_text())
     assert audits == [metrics["round_trips"] + 1] * 2
-
-
-def test_a_real_deployment_matches_the_local_engine(tmp_path, command):
-    federation = lenders()
-    federation.tables = {"party-1": federation.tables["bank"]}  # each node costs minutes
-    labels, parties = federation.write(tmp_path / "data")
-    flags = ["--data", "data", "--target", "y", "--set", "rounds=1", "--set", "masked-rounds=1"]
-    flags += ["--set", "explainer-steps=10"]
-    example = [sys.executable, ROOT / "examples/deployment/run.py", *flags, "--out", "out"]
-    done = subprocess.run(example, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    flags = [*BRIEF_FLAGS, "--out", tmp_path / "local"]
-    assert command("train", *labels, *parties, *flags)[0] == 0
-    same_output(tmp_path / "local", tmp_path / "out/trained")
-    same_output(tmp_path / "local", tmp_path / "out/explained")
-    assert [path.name for path in (tmp_path / "out/trained/model").iterdir()] == [
-        "server.safetensors"
-    ]

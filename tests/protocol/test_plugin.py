@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from torch import nn
 
 import mivfl
@@ -43,6 +44,39 @@ def test_an_error_in_an_apps_own_loading_stays_at_the_party(strategy):
     with pytest.raises(MIVFLError, match="ValueError") as caught:
         strategy().start(Grid([{"app": app}]), timeout=0.1)
     assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize("error", [ValueError, FileNotFoundError, MIVFLError])
+def test_a_client_fn_whose_table_fails_to_load_sends_no_cell(strategy, tmp_path, caplog, error):
+    def load():
+        raise error("SECRET")
+
+    app = ClientApp(lambda context: PartyClient("bank", load, tmp_path).to_client())
+    grid, replies = Grid([{"app": app}]), []
+    grid.spoil = lambda message, reply: replies.append(reply) or [reply]
+    with pytest.raises(PartyError, match=f"'bank': Loading its table raised {error.__name__};"):
+        strategy().start(grid, timeout=0.1)
+    for reply in replies:
+        parts = get_all_nested_objects(reply).values()
+        assert not any(b"SECRET" in part.deflate() for part in parts)
+    assert "SECRET" in caplog.text
+
+
+def test_a_function_loads_a_table_only_in_the_steps_that_need_it(strategy, tmp_path):
+    federation, loads = lenders(), []
+
+    def party(context):
+        name = context.node_config["party"]
+        return PartyClient(
+            name, lambda: loads.append(name) or federation.tables[name], tmp_path / name
+        )
+
+    add_party(app := ClientApp(), party)
+    result = strategy().start(Grid([{"app": app, "party": name} for name in federation.tables]))
+    assert_same(result, federation.train(tmp_path, **QUICK).results())
+    assert 0 < loads.count("bank") < result.metrics["round_trips"]
+    with pytest.raises(MIVFLError, match="must return a table, not a str"):
+        PartyClient("bank", lambda: "bank.csv", tmp_path).check()
 
 
 class Partition:
@@ -146,7 +180,7 @@ def test_init_writes_an_app_with_every_key_and_never_overwrites(tmp_path, comman
         tomllib.loads((folder / "pyproject.toml").read_text())
         for folder in (tmp_path / "My_App", ROOT)
     )
-    assert written["project"]["name"] == "my-app"
+    assert (written["project"]["name"], written["project"]["dependencies"]) == ("my-app", [])
     assert written["tool"]["flwr"]["app"]["config"] == ours["tool"]["flwr"]["app"]["config"]
     assert command("init", tmp_path / "My_App")[0] == 1
 

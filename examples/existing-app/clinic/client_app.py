@@ -1,5 +1,6 @@
 """The app's ClientApp, with its own mod and handler."""
 
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context, Message, MetricRecord, RecordDict
@@ -27,7 +28,8 @@ def audit(message: Message, context: Context) -> Message:
 def party(context: Context) -> PartyClient:
     site = context.node_config["partition-id"]
     state_dir = Path(context.node_config.get("state-dir", f"runs/site-{site}"))
-    return PartyClient(site, load_partition(site), state_dir, id_column=None, network=Net)
+    table = partial(load_partition, site)  # loaded only by the steps that need it
+    return PartyClient(site, table, state_dir, id_column=None, network=Net)
 
 
 add_party(app, party)

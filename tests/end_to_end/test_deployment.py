@@ -1,0 +1,96 @@
+"""Real SuperLinks, with `mivfl node` and with a plain SuperNode."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from mivfl_flwr.config.run import RunConfig
+from simulations.engines.flower import flwr_run, write_connection
+from simulations.engines.offline import offline_environment
+from simulations.engines.processes import free_port, serving, started
+from simulations.scaffold import OURS, write_project
+from tests.support import ROOT, lenders, same_output
+
+pytestmark = pytest.mark.flower
+
+SETTINGS = {"rounds": 2, "masked-rounds": 1, "explainer-steps": 10}
+FLAGS = [f"--{key}={value}" for key, value in SETTINGS.items()]
+BUNDLE = """
+import os
+from pathlib import Path
+
+from mivfl_flwr.party import app as installed
+
+app = installed.app
+Path(os.environ["FLWR_HOME"], "written").touch()
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def example(tmp_path_factory):
+    """Start the example at once. It mostly waits for Flower, so the other test runs meanwhile."""
+    folder, federation = tmp_path_factory.mktemp("example"), lenders()
+    federation.tables = {"party-1": federation.tables["bank"]}
+    labels, parties = federation.write(folder / "data")
+    command = [sys.executable, ROOT / "examples/deployment/run.py", "--data", folder / "data"]
+    command += ["--target=y", "--kill=node", "--out", folder / "out"]
+    command += [f"--set={key}={value}" for key, value in SETTINGS.items()]
+    with started(command, offline_environment(folder), subprocess.PIPE) as process:
+        yield process, folder / "out", [*labels, *parties]
+
+
+def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(tmp_path, command):
+    federation, programs = lenders(), {"bank": ["flower-supernode"], "telco": ["mivfl", "node"]}
+    del federation.tables["bureau"]
+    labels, parties = federation.write(tmp_path)
+    run = tmp_path / "run"
+    assert command("train", *labels, *parties, *FLAGS, "--out", run)[0] == 0
+    config = RunConfig(
+        action="explain", model=run, ids=run / "predictions.csv", out=tmp_path / "explained"
+    )
+    (app := tmp_path / "app").mkdir()
+    write_project(app, "shipped", config.flat(), {**OURS, "clientapp": "shipped:app"})
+    (app / "shipped.py").write_text(BUNDLE)
+
+    environment, port = offline_environment(tmp_path), free_port()
+    write_connection(tmp_path, port, {"insecure": True})
+    with ExitStack() as stack:
+        link = ["flower-superlink", "--insecure"]
+        stack.enter_context(serving(link, environment, port, tmp_path / "link.log"))
+        for party, program in programs.items():
+            (home := tmp_path / party).mkdir()
+            own = {
+                "party": party,
+                "data": f"{home}.csv",
+                "state-dir": f"{run}/model/parties/{party}",
+            }
+            node = [*program, "--insecure", f"--superlink=127.0.0.1:{port}", "--host=127.0.0.1"]
+            node += [f"--port={free_port()}", "--node-config"]
+            node += [" ".join(f"{key}={json.dumps(value)}" for key, value in own.items())]
+            stack.enter_context(
+                started(node, environment | {"FLWR_HOME": str(home)}, sys.__stderr__.fileno())
+            )
+        flwr_run(app, environment, None, out=config.out)
+    same_output(run, tmp_path / "explained")
+    assert (tmp_path / "bank/written").exists()
+    assert list((tmp_path / "bank").rglob("shipped.py"))
+    assert not (tmp_path / "telco/written").exists()
+    assert not list((tmp_path / "telco").rglob("shipped.py"))
+
+
+def test_the_example_survives_a_killed_node_and_matches_the_local_engine(
+    example, tmp_path, command
+):
+    process, out, files = example
+    said = process.communicate()[0]
+    assert process.returncode == 0, said
+    assert "Killing party-1" in said
+    assert (out / "logs/party-1.log").read_text().count("SuperNode terminated gracefully") == 2
+    assert command("train", *files, *FLAGS, "--out", tmp_path / "local")[0] == 0
+    same_output(tmp_path / "local", out / "trained")
+    same_output(tmp_path / "local", out / "explained")
+    assert [path.name for path in (out / "trained/model").iterdir()] == ["server.safetensors"]
+    assert [path.name for path in (out / "party-1").glob("*/*")] == ["party.safetensors"]
