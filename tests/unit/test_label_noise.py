@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mivfl_flwr import MIVFLError, Settings
+from mivfl_flwr import MIVFLError, Reading, Settings
+from mivfl_flwr.server.labels.label_noise import NoiseUse, Secret
 from mivfl_flwr.server.labels.labels import Labels
 from tests.support import BRIEF, Tap, as_bytes, lenders
 
@@ -116,3 +117,49 @@ def test_the_corrected_loss_learns_the_true_probabilities(tmp_path):
     ).results()
     assert results.metrics["test"]["all_features"]["auroc"] > 0.9
     assert results.predictions["p_default"].quantile(0.15) < 0.1  # uncorrected, it stops at 0.12
+
+
+def seen(ids, secret, id_match="exact", id_column="id", order=slice(None)):
+    frame = pd.DataFrame({"id": ids, "y": np.arange(len(ids)) % 3 == 0}).iloc[order]
+    settings = Settings(label_secret=secret, label_epsilon=1)
+    noisy, notes = Labels(frame, "y", id_column, settings, Reading(id_match=id_match)).for_parties()
+    noisy.noise.spend()
+    return list(noisy.of(noisy.ids)), " ".join(n.text for n in notes if n.level == "warning")
+
+
+def test_noise_stays_when_ids_are_respelt_or_matched_loosely(tmp_path):
+    ids, secret = [f"00{i}-A" for i in range(200)], tmp_path / "secret"
+    first = seen(ids, secret)
+    assert seen(ids, secret, "loose") == seen([f"{i}a" for i in range(200)], secret) == first
+    assert first[1] == ""
+
+
+def test_ids_that_differ_only_in_spelling_have_their_own_noise(tmp_path):
+    ids = [f"{zeros}{i}" for zeros in ("", "0") for i in range(1, 301)]
+    labels, _ = seen(ids, tmp_path / "secret")
+    assert labels[:300] != labels[300:]
+
+
+def test_the_noise_of_a_secret_from_the_first_release_stays(tmp_path):
+    use = NoiseUse(target="y", epsilon=1.0, domain=["false", "true"])
+    Secret(key="k", uses=[use]).save(secret := tmp_path / "secret")
+    ids = [f"00{i}-A" for i in range(24)]
+    released = "TTFFFFTFTTFFTFFTTFFFFTFF"
+    for id_match in ("exact", "loose"):
+        labels, warnings = seen(ids, secret, id_match)
+        assert ("".join(label[0] for label in labels), warnings) == (released, "")
+
+
+def test_alignment_by_position_is_warned_of_and_each_order_counts(tmp_path):
+    ids, secret = range(101), tmp_path / "secret"
+    for _ in range(2):
+        warnings = seen(ids, secret, id_column=None)[1]
+        assert "follows the position" in warnings
+        assert "ε = 2" not in warnings
+    assert "ε = 2" in seen(ids, secret, id_column=None, order=slice(None, None, -1))[1]
+    assert "ε = 3" in seen(ids, secret)[1]
+
+
+def test_a_class_that_gives_a_person_away_is_warned_of(tmp_path):
+    notes = shown([*"ab" * 50, "c"], tmp_path / "secret", label_epsilon=1)[2]
+    assert any("set of classes" in note and "['c']" in note for note in notes)

@@ -1,3 +1,9 @@
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +11,7 @@ import pytest
 
 from mivfl_flwr import MIVFLError
 from mivfl_flwr.io import folders
+from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.records import Array
 
@@ -95,3 +102,99 @@ def test_the_working_folder_can_take_the_output(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_labels(Path(), "here")
     assert Path("labels.csv").read_text() == "here"
+
+
+def test_a_change_to_any_byte_is_refused(tmp_path):
+    Note(text="words", arrays={"a": np.ones(3, np.float32)}).save(path := tmp_path / "n")
+    whole = path.read_bytes()
+    for place, byte in enumerate(whole):
+        for bit in (0x01, 0x40):
+            path.write_bytes(whole[:place] + bytes([byte ^ bit]) + whole[place + 1 :])
+            with pytest.raises(MIVFLError, match="damaged"):
+                Note.load(path)
+
+
+def test_what_is_saved_is_synced_and_private_and_a_cache_is_not_synced(tmp_path, monkeypatch):
+    class Cache(Note):
+        DURABLE = False
+
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda handle: synced.add(os.fstat(handle).st_ino))
+    Cache(text="", arrays={}).save(tmp_path / "cache")
+    assert not synced
+    Note(text="", arrays={}).save(tmp_path / "state/n")
+    (tmp_path / "old").mkdir()
+    for out in ("new", "old"):
+        write_labels(tmp_path / out, "text")
+    for name in ("state", "state/n", "new", "new/labels.csv", "old/labels.csv"):
+        assert (tmp_path / name).stat().st_ino in synced
+        assert not (tmp_path / name).stat().st_mode & 0o077
+
+
+@pytest.mark.parametrize("kept", ["half a line", "whole lines", "nothing"])
+def test_a_cut_table_of_reasons_is_reported(trained, tmp_path, kept):
+    path = shutil.copytree(trained.run, tmp_path / "run") / "explanations.csv"
+    whole = path.read_bytes()
+    end = {"half a line": -4, "whole lines": whole.rindex(b"\n", 0, -1) + 1, "nothing": 0}[kept]
+    path.write_bytes(whole[:end])
+    with pytest.raises(MIVFLError, match=r"explanations\.csv is missing or damaged"):
+        Results.read(tmp_path / "run")
+
+
+def failing(monkeypatch, owner, name, fails):
+    """Make a function raise the error number that `fails` gives for its arguments, if any."""
+    real = getattr(owner, name)
+
+    def call(*arguments, **options):
+        if number := fails(*arguments):
+            raise OSError(number, os.strerror(number))
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, call)
+
+
+@pytest.mark.parametrize(
+    ("name", "nth"), [("fsync", 1), ("mkdir", 3), ("rename", 1), ("rename", 2)]
+)
+def test_a_full_disk_leaves_the_old_output(tmp_path, monkeypatch, name, nth):
+    write_labels(out := tmp_path / "out", "first")
+    calls = iter(range(1, 99))
+    owner = os if name == "fsync" else Path
+    failing(monkeypatch, owner, name, lambda *_: next(calls) == nth and errno.ENOSPC)
+    with pytest.raises(MIVFLError, match="No space left"):
+        write_labels(out, "second", overwrite=True)
+    assert (out / "labels.csv").read_text() == "first"
+    assert sorted(tmp_path.rglob("*")) == [out, out / "labels.csv"]
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_output_on_another_disk_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, full):
+    write_labels(out := tmp_path / "out", "first")
+
+    def crosses(source, target):
+        return source.is_relative_to(out) != target.is_relative_to(out) and errno.EXDEV
+
+    failing(monkeypatch, Path, "rename", crosses)
+    failing(monkeypatch, shutil, "copyfile", lambda *_: full and errno.ENOSPC)
+    with pytest.raises(MIVFLError, match="No space left") if full else nullcontext():
+        write_labels(out, "second", overwrite=True)
+    assert (out / "labels.csv").read_text() == ("first" if full else "second")
+    assert sorted(tmp_path.rglob("*")) == [out, out / "labels.csv"]
+
+
+KILLED = """
+import os, pathlib, sys
+from mivfl_flwr.io import folders
+with folders.drafted(pathlib.Path(sys.argv[1]), folders.RUN) as draft:
+    (draft / "split.csv").touch()
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("named", ["killed", "."])
+def test_purge_removes_a_killed_runs_folder_and_not_a_live_ones(tmp_path, command, named):
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path / "killed"], check=True)
+    with folders.drafted(tmp_path / "live", folders.RUN) as live:
+        assert len(list(tmp_path.iterdir())) == 2
+        assert command("purge", tmp_path / named)[0] == 0
+        assert list(tmp_path.iterdir()) == [live]

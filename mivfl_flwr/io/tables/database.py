@@ -47,10 +47,8 @@ class DatabaseTable:
         if in_order:
             query = query.order_by(*(self.table.c[name] for name in self._primary_key))
         with self._connected() as connection:
-            capped = sql.select(sql.literal_column("1", sql.Integer).label("one")).select_from(
-                self.table
-            )
-            rows = capped.limit(limits.LIMITS["rows"] + 1).subquery()
+            ones = sql.select(sql.literal(1)).select_from(self.table)
+            rows = ones.limit(limits.LIMITS["rows"] + 1).subquery()
             count = connection.execute(sql.select(sql.func.count()).select_from(rows)).scalar_one()
             limits.check_shape(self.name, count, len(self.types))
             with connection.execution_options(stream_results=True).execute(query) as result:
