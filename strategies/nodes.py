@@ -38,6 +38,11 @@ class NodeRegistry:
     def missing(self) -> list[str]:
         return [party for party in self.parties if party not in self.nodes]
 
+    def keep(self, parties: Sequence[str]) -> None:
+        """Leave alone any party that the job turns out not to need."""
+        self.parties = parties
+        self.nodes = {party: node for party, node in self.nodes.items() if party in parties}
+
     def forget(self, party: str) -> None:
         """Look for a party again. It may come back under another node ID."""
         self._called.discard(self.nodes.pop(party))

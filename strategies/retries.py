@@ -51,6 +51,7 @@ class StepSender:
         `instructions` is called once for a step, however often that is sent.
         """
         registry, job = self.registry, self._job
+        registry.keep(job.state.present)
         self._instructions = self._instructions or instructions()
         listed = set(grid.get_node_ids())
         for party in [party for party, node in registry.nodes.items() if node not in listed]:

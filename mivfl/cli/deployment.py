@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mivfl.cli.options import FileFlags, with_file_flags
+from mivfl_flwr.config.locations import is_url
 from mivfl_flwr.report import terminal
 
 
@@ -20,7 +21,7 @@ def init(folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
 
 @with_file_flags
 def check(
-    file: Annotated[Path, typer.Argument(help="A party's table.")],
+    file: Annotated[str, typer.Argument(help="A party's table, or its database's URL.")],
     files: FileFlags,
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The label's name, if known.")] = "",
     sketch_key: Annotated[Path | None, typer.Option(help="The key that the parties share.")] = None,
@@ -37,10 +38,11 @@ def check(
     data = open_data(file, options.id, options.reading, policy)
     ids = data.ids()
     encoders, notes = data.fit_encoders(ids, target)
-    notes += data.notes(encoders, ids)
+    notes = [*data.table_notes, *notes, *data.notes(encoders, ids)]
     features = data.features(encoders, ids, None)
     lines = [[feature.name, feature.read_as, f"{1 - feature.filled:.1%}"] for feature in features]
-    title = f"{file} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
+    name = "The table" if is_url(file) else file  # a URL may hold a password
+    title = f"{name} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
     terminal.show(title, ["column", "read as", "missing"], lines, left=2)
     leaving = forecast(policy, keyed=key is not None, opted_out=data.opted_out)
     terminal.show("What may leave", ["topic", "what"], [*map(list, leaving.items())], left=2)

@@ -1,10 +1,18 @@
 """Real `flwr run` simulations on Ray."""
 
 import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import chdir
 
 import pytest
 
 from simulations.engines.flower import flwr_run, superlink
+from simulations.engines.offline import offline_environment
+from simulations.engines.processes import started
+from tests.processes import Family
 from tests.support import ROOT, lenders, mivfl, read, same_output
 
 pytestmark = pytest.mark.flower
@@ -12,7 +20,7 @@ pytestmark = pytest.mark.flower
 
 def test_both_engines_give_the_same_result(tmp_path, command):
     labels, parties = lenders().write(tmp_path / 'it\'s a "data", set')
-    flags = [*labels, *parties, "--rounds", 2, "--masked-rounds", 1]
+    flags = [*labels, *parties, "--rounds", 2, "--masked-rounds", 1, "--explainer-steps", 10]
     local = tmp_path / "local"
     assert command("train", *flags, "--out", local)[0] == 0
     done = mivfl("train", *flags, "--engine", "simulation", "--out", "run", home=tmp_path)
@@ -23,11 +31,8 @@ def test_both_engines_give_the_same_result(tmp_path, command):
         json.loads((run / "metrics.json").read_text()) for run in (local, tmp_path / "run")
     )
     assert (left["round_trips"], left["bytes"]) == (right["round_trips"], right["bytes"])
-
-    flags = [*parties, "--toward", "default", "--labels", labels[1]]
-    assert command("explain", local, *flags, "--out", tmp_path / "later")[0] == 0
-    done = mivfl("explain", "run", *flags, "--engine=simulation", "--out=again", home=tmp_path)
-    assert done.returncode == 0, done.stderr
+    assert command("explain", tmp_path / "run", *parties, "--out", tmp_path / "later")[0] == 0
+    assert command("explain", local, *parties, "--out", tmp_path / "again")[0] == 0
     same_output(tmp_path / "later", tmp_path / "again")
 
 
@@ -43,20 +48,45 @@ def test_a_failing_party_fails_the_command_and_leaves_no_run(tmp_path):
     assert list((tmp_path / "runs").iterdir()) == []
 
 
-def test_the_checkout_is_a_flower_app_that_runs_on_two_nodes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with superlink(tmp_path) as environment:
-        flwr_run(ROOT, environment, None, "--run-config", "rounds=2 masked-rounds=1")
-    (run,) = (tmp_path / "runs").iterdir()
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGHUP")
+def test_a_closed_terminal_and_more_ctrl_c_leave_no_process_and_no_folder(trained, tmp_path):
+    command = ["mivfl", "train", *trained.labels, *trained.parties, "--engine=simulation"]
+    command += ["--out", tmp_path / "runs/run"]
+    with started(command, offline_environment(tmp_path), subprocess.DEVNULL) as process:
+        family = Family(process.pid)
+        while "raylet" not in family.running():
+            time.sleep(0.2)
+            assert process.poll() is None
+        process.send_signal(signal.SIGHUP)
+        while process.poll() is None:
+            family.running()
+            time.sleep(0.1)
+            process.send_signal(signal.SIGINT)
+    assert family.survivors() == []
+    assert list((tmp_path / "runs").iterdir()) == []
+
+
+@pytest.fixture(scope="module")
+def link(tmp_path_factory):
+    """One SuperLink for several runs: the folder in which it started, and its environment."""
+    with chdir(home := tmp_path_factory.mktemp("link")), superlink(home) as environment:
+        yield home, environment
+
+
+def test_the_checkout_is_a_flower_app_that_runs_on_two_nodes(link):
+    home, environment = link
+    settings = "rounds=1 masked-rounds=1 explainer-steps=10"
+    flwr_run(ROOT, environment, None, "--run-config", settings)
+    (run,) = (home / "runs").glob("[0-9]*")
     assert set(read(run / "explanations.csv")["party"]) == {"party-1", "party-2"}
     assert "Verdict" in (run / "report.html").read_text()  # its templates are in the bundle
 
 
-def test_an_existing_app_keeps_its_handler_and_its_mod(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with superlink(tmp_path) as environment:
-        flwr_run(ROOT / "examples/existing-app", environment, None)
-    metrics = json.loads((tmp_path / "runs/existing-app/metrics.json").read_text())
+def test_an_existing_app_keeps_its_handler_and_its_mod(link):
+    home, environment = link
+    audit = home / "runs/existing-app.audit.json"
+    flwr_run(ROOT / "examples/existing-app", environment, None, out=audit)
+    metrics = json.loads((home / "runs/existing-app/metrics.json").read_text())
     assert metrics["test"]["selected"]["auroc"] > 0.95
-    audits = json.loads((tmp_path / "runs/existing-app.audit.json").read_text())
+    audits = json.loads(audit.read_text())
     assert audits == [metrics["round_trips"] + 1] * 2

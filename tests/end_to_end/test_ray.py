@@ -13,7 +13,7 @@ from mivfl_flwr import MIVFLError
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
 from simulations.engines.resources import Resources
-from tests.support import BRIEF_FLAGS, mivfl
+from tests.support import mivfl, same_output
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,12 @@ def cluster(tmp_path):
 
 
 @pytest.mark.flower
-def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(trained, cluster, tmp_path):
-    flags = [*trained.labels, *trained.parties, *BRIEF_FLAGS, "--out=run"]
-    flags += ["--engine", "simulation", "--ray-address", cluster]
+def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(
+    trained, cluster, tmp_path, command
+):
+    flags = [trained.run, *trained.parties, "--toward=default", "--labels", trained.labels[1]]
+    assert command("explain", *flags, "--out", tmp_path / "local")[0] == 0
+    flags += ["--out=run", "--engine", "simulation", "--ray-address", cluster]
     with pytest.raises(MIVFLError, match=r"at most 1 CPU\(s\) and 1 GPU\(s\)"):
         Resources(gpus=2, ray_address=cluster).check()
 
@@ -72,11 +75,12 @@ def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(trained, clus
     with resources.cluster(), ThreadPoolExecutor() as pool:
         import ray
 
-        run = pool.submit(mivfl, "train", *flags, "--gpus", 0.25, home=tmp_path)
+        run = pool.submit(mivfl, "explain", *flags, "--gpus", 0.25, home=tmp_path)
         while not run.done():
             taken.add(2 - ray.available_resources().get("GPU", 0))
             time.sleep(0.5)
         ((_, share),) = resources.run([lambda: ray.get_runtime_context().get_assigned_resources()])
     assert run.result().returncode == 0, run.result().stderr
+    same_output(tmp_path / "local", tmp_path / "run")
     assert max(taken) == 2 * 0.25  # Flower starts one actor on each node
     assert share == {"CPU": 1, "GPU": 0.25}
