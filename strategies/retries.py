@@ -21,6 +21,7 @@ from .nodes import POLL, NodeRegistry, trouble_with
 
 ATTEMPTS = 4  # at one step, for one party
 STRAGGLERS = 15.0  # seconds to wait for other nodes once every party has answered a call
+SLOWEST_POLL = 3.0  # seconds between looks for a reply that is long in coming
 
 
 class StepSender:
@@ -76,25 +77,29 @@ class StepSender:
         return same
 
     def send(self, grid: Grid, messages: list[Message], timeout: float) -> list[Message]:
-        """Send and receive. A call does not wait long for nodes that are no party's."""
+        """Send and receive. A call does not wait long for nodes that are no party's.
+
+        Flower's own `send_and_receive` looks for replies only every 3 s.
+        """
         missing = set(self.registry.missing)
         if missing:  # however short the patience, a node may be slow to start or to read its file
             timeout = min(timeout, max(self.registry.patience, DEFAULT_WAIT))
-        if not missing or len(messages) <= len(missing):
-            return list(grid.send_and_receive(messages, timeout=timeout))
+        calling = bool(missing)
         pending, replies = set(filter(None, grid.push_messages(messages))), []
-        deadline = time.monotonic() + timeout
-        while pending and time.monotonic() < deadline:
+        deadline = (start := time.monotonic()) + timeout
+        while True:
             for reply in grid.pull_messages(pending):
                 replies.append(reply)
                 pending.discard(reply.metadata.reply_to_message_id)
-                if reply.has_content():
+                if missing and reply.has_content():
                     _, scalars = transport.from_content(transport.REPLY, reply.content)
                     missing.discard(str(scalars.get(transport.PARTY_KEY)))
-            if not missing:
-                deadline = min(deadline, time.monotonic() + STRAGGLERS)
-            time.sleep(POLL)
-        return replies
+            now = time.monotonic()
+            if calling and not missing:
+                deadline = min(deadline, now + STRAGGLERS)
+            if not pending or now >= deadline:
+                return replies
+            time.sleep(min(POLL + (now - start) / 20, SLOWEST_POLL))
 
     def deliver(self, replies: Iterable[Message]) -> Mapping[str, Answer] | None:
         """Take in replies, and return all parties' answers once the step is complete."""

@@ -10,6 +10,7 @@ from mivfl.cli import main as cli
 from mivfl_flwr import Settings
 from simulations.engines.offline import OFFLINE
 from strategies import MIVFLStrategy
+from tests.grid import Clock
 from tests.support import DEPLOYED, Federation, lenders
 
 os.environ.update(OFFLINE)
@@ -74,6 +75,8 @@ def inside_a_run(monkeypatch):
         monkeypatch.setattr(TaskIdentity, name, 1)
     for name in ("nodes.GATHERING", "nodes.PAUSE", "retries.STRAGGLERS"):
         monkeypatch.setattr(f"strategies.{name}", 0)
+    monkeypatch.setattr("strategies.retries.time", clock := Clock())
+    return clock
 
 
 @pytest.fixture

@@ -11,6 +11,18 @@ RUN_CONFIG = {"parties": "bank", "data": "elsewhere.csv", "out": "elsewhere", "i
 RUN_CONFIG["files"] = '{"telco": {"policy": "elsewhere.toml"}}'
 
 
+class Clock:
+    """Time that passes only by sleeping, and at once."""
+
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
 class Grid:
     """Deployed nodes, each a node config with our ClientApp or else with its own "app"."""
 

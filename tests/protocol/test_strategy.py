@@ -110,14 +110,20 @@ def test_arguments_that_cannot_be_honoured_are_refused(strategy, argument):
         strategy().start(Grid([]), **argument)
 
 
-def test_a_short_wait_does_not_cut_off_a_slow_first_answer(nodes):
-    grid, timeouts = Grid(nodes), []
-    send = grid.send_and_receive
-    grid.send_and_receive = lambda messages, timeout: timeouts.append(timeout) or send(messages, 0)
-    MIVFLStrategy(
+def test_a_short_wait_does_not_cut_off_a_slow_first_answer(nodes, inside_a_run):
+    grid, clock = Grid(nodes), inside_a_run
+    pull = grid.pull_messages
+    arrival = {3: 500, 6: 3500}  # in seconds, by the number of messages sent so far
+    grid.pull_messages = lambda ids: (
+        pull(ids) if clock.now >= arrival.get(len(grid.sent), 0) else []
+    )
+    result = MIVFLStrategy(
         lenders().labels, "y", ["bank", "telco", "bureau"], wait=1, settings=Settings(**DEPLOYED)
     ).start(grid)
-    assert timeouts[:2] == [600, 3600]
+    assert clock.now >= 3500
+    assert (
+        list(result.stages.values())[:3] == list(dict.fromkeys(result.stages.values()))[:3]
+    )  # none again
 
 
 def test_a_partys_warning_is_logged_as_one(strategy, nodes, monkeypatch):
