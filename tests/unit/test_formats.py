@@ -80,6 +80,7 @@ TWINS = {
     "R's row names": with_row_names(" "),
     "R's row names, with commas": with_row_names(","),
     "a short total": csv() + "\nTotal of all loans: 2,991,400\n",
+    "cells padded with NUL": csv().replace("York", "York\0", 3),
     "IDs as bytes": saved(CLEAN.assign(id=CLEAN["id"].str.encode("ascii")).to_parquet),
 }
 

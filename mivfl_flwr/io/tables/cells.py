@@ -37,7 +37,7 @@ def without_bidi(text: str) -> str:
 def _spaced(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", re.sub("[\u200b\u200e\u200f\ufeff]", "", text))
-    return " ".join(text.split())
+    return " ".join(text.replace("\0", " ").split())  # fixed-width exports pad with NUL
 
 
 def fold(text: str) -> str:
