@@ -19,7 +19,7 @@ from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.storage import DRAFT
 from mivfl_flwr.io.tables.frames import require_same_order
-from mivfl_flwr.local import direct
+from mivfl_flwr.local import side_by_side
 from mivfl_flwr.models.networks import Body
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.report.views import Views
@@ -67,10 +67,12 @@ class Model(Explanation):
         k: int | None = None,
         toward: str | int | None = None,
         labels: Source | None = None,
+        strict: bool = False,
     ) -> Explanation:
         """Predict and explain `ids`, or every row that the model can score.
 
-        `toward` asks for reasons for one outcome, and `labels` scores the predictions.
+        `toward` asks for reasons for one outcome, and `labels` scores the predictions. With
+        `strict`, a column that no longer looks as it did in training is an error.
         """
         if self._model.id_column is None:
             require_same_order({LABELS: labels, **parties})
@@ -78,7 +80,14 @@ class Model(Explanation):
         # Private alignment cannot list the rows that the parties hold.
         alignment = None if ids is None and later is None else self._model.settings.alignment
         job = Explaining(
-            self._model, ids, k, alignment=alignment, parties=parties, toward=toward, outcomes=later
+            self._model,
+            ids,
+            k,
+            alignment=alignment,
+            parties=parties,
+            toward=toward,
+            outcomes=later,
+            strict=strict,
         )
         results = _run(job, parties, self._folder, self._networks)
         return Explanation(results.predictions, results.explanations, results.metrics)
@@ -148,7 +157,8 @@ def _run(job: Job, parties: Mapping[str, Source], run: Path, networks: Networks)
         name: simulated_party(name, table, run, job.state.model.file(name), networks.get(name))
         for name, table in zip(map(str, parties), parties.values(), strict=True)
     }
-    job.run(direct(clients))
+    with side_by_side(clients) as exchange:
+        job.run(exchange)
     results = job.results()
     for note in job.new_notes():
         logger.log(note.log_level, "%s", note)

@@ -1,13 +1,24 @@
 """The local engine: a job and its parties, called directly in this process."""
 
-from collections.abc import Mapping
+import multiprocessing
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 
+import torch
+
 from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.errors import PartyError
 from mivfl_flwr.party.client import PartyClient, simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.protocol.transport import CONFIG
-from mivfl_flwr.records import Packet
+from mivfl_flwr.records import Packet, from_bytes, to_bytes
 from mivfl_flwr.server.job import Exchange, Job
 
 
@@ -23,12 +34,77 @@ def direct(clients: Mapping[str, PartyClient]) -> Exchange:
     return exchange
 
 
+@contextmanager
+def side_by_side(clients: Mapping[str, PartyClient]) -> Iterator[Exchange]:
+    """Reach parties in processes of their own, so that they work at once. Results are the same.
+
+    A fork starts at once and keeps users' DataFrames and modules, but is safe only on Linux.
+    """
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    count = min(len(clients), 2 * cores)  # with a few more than cores, none idles at the end
+    if min(cores, count) == 1 or multiprocessing.current_process().daemon:
+        yield direct(clients)
+        return
+    with ExitStack() as stack:
+        pipes: list[Connection] = []
+        for _ in range(count):
+            pipes.append(stack.enter_context(_worker(clients, pipes)))
+        yield partial(_exchange, pipes, list(clients))
+
+
+@contextmanager
+def _worker(clients: Mapping[str, PartyClient], others: list[Connection]) -> Iterator[Connection]:
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(clients, theirs, [*others, ours]), daemon=True)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        process.start()  # Python warns of any other thread, such as the progress bars'
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        process.kill()
+        process.join()
+        ours.close()
+
+
+def _serve(clients: Mapping[str, PartyClient], pipe: Connection, unused: list[Connection]) -> None:
+    """Answer until the job's process closes the pipe, or dies."""
+    for other in unused:
+        other.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    with suppress(EOFError, OSError):
+        while True:
+            party = pipe.recv_bytes().decode()
+            pipe.send_bytes(to_bytes(clients[party].fit(from_bytes(pipe.recv_bytes()), CONFIG)[0]))
+
+
+def _exchange(
+    pipes: list[Connection], parties: list[str], packets: dict[str, Packet]
+) -> dict[str, Packet]:
+    answers = {}
+    for start in range(0, len(parties), len(pipes)):
+        turn = {p: pipe for p, pipe in zip(parties[start:], pipes, strict=False) if p in packets}
+        try:
+            for party, pipe in turn.items():
+                pipe.send_bytes(party.encode())
+                pipe.send_bytes(to_bytes(packets[party]))
+            for party, pipe in turn.items():
+                answers[party] = from_bytes(pipe.recv_bytes())
+        except (EOFError, OSError):
+            raise PartyError(party, "Its process ended, perhaps for lack of memory.") from None
+    return answers
+
+
 def run(job: Job, config: RunConfig, folder: Path, report: OnProgress | None) -> None:
     """Run a job with the parties in `config`, and write its output to `folder`."""
     home, files = config.saved_run or folder, zip(config.parties, config.data, strict=True)
-    job.run(
-        direct({p: simulated_party(p, file, home, config.file(p)) for p, file in files}), report
-    )
+    clients = {
+        party: simulated_party(party, file, home, config.file(party)) for party, file in files
+    }
+    with side_by_side(clients) as exchange:
+        job.run(exchange, report)
     job.write(folder)
 
 

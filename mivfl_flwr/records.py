@@ -18,6 +18,8 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
 )
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 Packet = list[NDArray[Any]]
 
@@ -64,6 +66,20 @@ class Record(BaseModel):
             return cls.model_validate_json(packet[0].tobytes(), context=packet)
         except ValidationError as error:
             raise ValueError(problems(error)) from None
+
+
+def to_bytes(packet: Packet) -> bytes:
+    """Join a packet's arrays, for a pipe or an HTTP body."""
+    return save({str(position): array for position, array in enumerate(packet)})
+
+
+def from_bytes(content: bytes) -> Packet:
+    """Undo `to_bytes`. A damaged packet comes out empty."""
+    try:
+        arrays = load(content)
+        return [arrays[str(position)] for position in range(len(arrays))]
+    except (SafetensorError, KeyError):
+        return []
 
 
 def problems(error: ValidationError) -> str:

@@ -121,6 +121,9 @@ def explain(
     alignment: Annotated[
         Alignment | None, typer.Option(help="How to find common IDs. Default: as trained.")
     ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Stop if a column has changed since training.")
+    ] = False,
     engine: EngineFlag = "local",
     overwrite: Overwrite = False,
     *,
@@ -145,7 +148,7 @@ def explain(
         id=model.id_column or DEFAULT_ID,
         files={name: model.files.get(name, {}) | own for name, own in given.items()},
         overwrite=overwrite,
-        settings=Settings(k=k, alignment=alignment),
+        settings=Settings(k=k, alignment=alignment, strict=strict),
         **parties,
     )
     _run(config, out, engine, resources)

@@ -127,7 +127,7 @@ class Settings(Choices):
     masked_rounds: int = Field(
         4, ge=1, description="Round trips for the selected and unselected predictors."
     )
-    explainer_steps: int = Field(800, ge=1, description="Local steps that fit a party's explainer.")
+    explainer_steps: int = Field(250, ge=1, description="Local steps that fit a party's explainer.")
 
     alignment: Alignment | None = Field(
         None,
@@ -146,6 +146,9 @@ class Settings(Choices):
         None, description="The file that the noise comes from. Default: ~/.mivfl/label-secret."
     )
 
+    strict: bool = Field(
+        False, description="When explaining: a column that has changed since training is an error."
+    )
     steps: int = Field(
         400, ge=1, description="Paper method: most mini-batches in pre-training and in the game."
     )

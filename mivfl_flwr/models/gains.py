@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from mivfl_flwr.models.binned import BinnedPredictor
 from mivfl_flwr.models.descent import minimise
 from mivfl_flwr.models.networks import Explainer, Swaps, TablePredictor
+from mivfl_flwr.models.objectives import log_odds
 from mivfl_flwr.models.rows import CHUNK, Rows
 from mivfl_flwr.models.tensors import spread
 
 FEWEST_ROWS = 2048
-MOST_PAIRS = 80_000  # (row, feature) pairs whose gain is measured
+MOST_PAIRS = 40_000  # (row, feature) pairs whose gain is measured
 MOST_FEATURES = 32  # of them in one row
 BLOCK = 8192  # rows
 
@@ -28,45 +30,71 @@ class Background:
     weights: Tensor  # (B, d): each feature's weights sum to one
 
 
+@dataclass(frozen=True)
+class Verdicts:
+    """How each row's verdict depends on one party's outputs.
+
+    With several classes the verdict is a class's log-odds, which is far from linear: another
+    class may take over. So it is worked out from the joint logits, if those are given.
+    """
+
+    sensitivity: Tensor  # (n, C + E): its gradient
+    logits: Tensor | None = None  # (n, C)
+    jacobian: Tensor | None = None  # (n, C, 1 + E): by the party's own logit, and its embedding
+    classes: Tensor | None = None  # (n,)
+
+    def drop(self, rows: Tensor, drops: Tensor) -> Tensor:
+        """Return how far some rows' verdicts drop (m, B) with their outputs (m, B, C + E)."""
+        if self.logits is None or self.jacobian is None or self.classes is None:
+            return drops.bmm(self.sensitivity[rows, :, None])[..., 0]
+        logits, jacobian, width = (
+            self.logits[rows, None],
+            self.jacobian[rows].mT,
+            len(self.logits.T),
+        )
+        moved = drops[..., :width] * jacobian[:, :1] + drops[..., width:].bmm(jacobian[:, 1:])
+        classes = self.classes[rows, None]
+        return log_odds(logits, classes) - log_odds(logits - moved, classes)
+
+
 @torch.no_grad()
 def gains_and_effects(
-    predictor: nn.Module, rows: Rows, sensitivity: Tensor, background: Background, wanted: Tensor
+    predictor: nn.Module, rows: Rows, verdicts: Verdicts, background: Background, wanted: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the root mean square and the mean of J · (h(x) - h(x with feature i redrawn)).
+    """Return the root mean square and the mean of v(x) - v(x with feature i redrawn).
 
-    `sensitivity` J is (n, C + E). Both results are (n, d), and zero outside the boolean
-    `wanted` (n, d).
+    Both results are (n, d), and zero outside the boolean `wanted` (n, d).
     """
     squares, effects = torch.zeros_like(rows.mask), torch.zeros_like(rows.mask)
     wanted, features = wanted & (rows.mask > 0), range(rows.mask.shape[1])
     places = [(rows.groups == feature).nonzero()[:, 0] for feature in features]
     draws = [background.weights[:, feature].nonzero()[:, 0] for feature in features]
     for start in range(0, len(rows), BLOCK):
-        block, slopes = rows[start : start + BLOCK], sensitivity[start : start + BLOCK]
-        baseline = (block.outputs(predictor) * slopes).sum(1, keepdim=True)
-        swaps = _swaps(predictor, block, slopes)
+        swaps = _swaps(predictor, rows[start : start + BLOCK])
         for feature in wanted[start : start + BLOCK].any(0).nonzero()[:, 0].tolist():
             values = background.inputs[draws[feature][:, None], places[feature]]
             weights = background.weights[draws[feature], feature]
             chosen = wanted[start : start + BLOCK, feature].nonzero()[:, 0]
-            for chunk in chosen.split(CHUNK // len(weights)):
-                change = baseline[chunk] - swaps(chunk, places[feature], values)
+            for chunk in chosen.split(2 * CHUNK // len(weights)):
+                change = verdicts.drop(
+                    start + chunk, swaps(chunk, places[feature], values, weights)
+                )
                 squares[start + chunk, feature] = change.square() @ weights
                 effects[start + chunk, feature] = change @ weights
     return squares.sqrt(), effects
 
 
-def _swaps(predictor: nn.Module, rows: Rows, slopes: Tensor) -> Swaps:
-    if isinstance(predictor, TablePredictor):
-        return predictor.swapped(rows.visible(), rows.mask, slopes)
+def _swaps(predictor: nn.Module, rows: Rows) -> Swaps:
+    if isinstance(predictor, TablePredictor | BinnedPredictor):
+        return predictor.swapped(rows.visible(), rows.mask)
+    outputs = rows.outputs(predictor)
 
-    def verdicts(chunk: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    def drops(chunk: Tensor, places: Tensor, values: Tensor, weights: Tensor) -> Tensor:
         redrawn = rows[chunk.repeat_interleave(len(values))]
         redrawn.inputs[:, places] = values.repeat(len(chunk), 1)
-        outputs = redrawn.outputs(predictor).reshape(len(chunk), len(values), -1)
-        return (outputs * slopes[chunk, None]).sum(2)
+        return outputs[chunk, None] - redrawn.outputs(predictor).view(len(chunk), len(values), -1)
 
-    return verdicts
+    return drops
 
 
 def first_order(predictor: nn.Module, rows: Rows, sensitivity: Tensor) -> Tensor:
@@ -83,9 +111,20 @@ def first_order(predictor: nn.Module, rows: Rows, sensitivity: Tensor) -> Tensor
     return torch.cat(slopes).abs() * rows.mask
 
 
+def explainer_inputs(predictor: nn.Module, rows: Rows) -> Tensor:
+    if isinstance(predictor, BinnedPredictor):
+        return rows.outputs(predictor.summary)
+    return rows.visible()
+
+
 def fit_explainer(
-    predictor: nn.Module, rows: Rows, sensitivity: Tensor, background: Background, steps: int
-) -> Explainer:
+    explainer: Explainer,
+    predictor: nn.Module,
+    rows: Rows,
+    sensitivity: Tensor,
+    background: Background,
+    steps: int,
+) -> None:
     """Fit an explainer to the predictor's gains, by a Poisson loss on its log scores.
 
     The sensitivity is an input too: it tells the explainer when another party's column
@@ -94,23 +133,21 @@ def fit_explainer(
     rows, sensitivity = _examples(rows, sensitivity)
     draw = torch.rand_like(rows.mask)
     measured = (draw.argsort(1) < MOST_FEATURES) & (rows.mask > 0)
-    gains, _ = gains_and_effects(predictor, rows, sensitivity, background, measured)
+    gains, _ = gains_and_effects(predictor, rows, Verdicts(sensitivity), background, measured)
     means = gains.sum(0) / measured.sum(0).clamp_min(1) + 1e-9
     # Weak features get some of the effort: their order decides the end of every list.
     weights = measured / (means * means.mean()).sqrt()
 
-    explainer = Explainer(rows.groups, sensitivity.shape[1])
     explainer.centre.copy_(sensitivity.mean(0))
     explainer.scale.copy_(spread(sensitivity))
     explainer.offset.copy_(means.log())
-    inputs = rows.visible()
+    inputs = explainer_inputs(predictor, rows)
 
     def loss(batch: Tensor) -> Tensor:
         log_scores: Tensor = explainer(inputs[batch], sensitivity[batch])
         return (weights[batch] * (log_scores.exp() - gains[batch] * log_scores)).mean()
 
     minimise(explainer, loss, rows=len(rows), batch=128, steps=steps, rate=0.01)
-    return explainer
 
 
 def _examples(rows: Rows, sensitivity: Tensor) -> tuple[Rows, Tensor]:

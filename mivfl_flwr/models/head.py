@@ -1,8 +1,8 @@
 """Vertical aggregation: the server's head, which joins the parties' outputs, and its fitting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,26 +14,13 @@ from mivfl_flwr.models.descent import minimise
 from mivfl_flwr.models.tensors import spread
 
 HEAD_WIDTH, HEAD_RANK = 32, 16
-WEIGHT_RATE = 0.05
-LEAST_WEIGHT = 0.1  # a party with no weight would get no gradient, and never recover
 STAND_IN_RATE, STAND_IN_DECAY = 0.02, 0.5
 HEAD_STEPS = 20
-HEAD_RATE = 0.01
-# The interaction's weight decay is this over the number of rows, within limits. With less,
-# it fits noise and takes over what a sum could do. With much more, it never leaves zero.
-HEAD_DECAY, HEAD_DECAY_LIMITS = 10_000.0, (2.5, 7.0)
-# A large table may show that one party switches another's columns. That takes a sharp head.
-ENTANGLED, SHARP_DECAY = 0.15, 0.5
-LARGE = 10_000  # training rows
+HEAD_RATE, HEAD_DECAY = 0.02, 1.0
 
 
 class Head(nn.Module):
-    """The server's aggregation: z = bias + Σ w_m b_m + interaction of embeddings.
-
-    The interaction starts at zero. Its bilinear term finds a product of two parties'
-    columns, which an MLP alone can miss. Its factors are bounded: otherwise it invents
-    interactions on rows whose outcome is certain, and they show up as false reasons.
-    With no embeddings the model is additive.
+    """The server's aggregation: z = bias + Σ w_m b_m, and in a subclass an interaction.
 
     A party that lacks a row has outputs of zero. A head that is built for `absence` then
     adds that party's stand-in: new weights for the others' logits, and a term that is
@@ -50,36 +37,24 @@ class Head(nn.Module):
         self.bias = nn.Buffer(torch.zeros(logits))
         self.centre = nn.Buffer(torch.zeros(parties * embedding))
         self.scale = nn.Buffer(torch.ones(parties * embedding))
-        self.additive = embedding == 0
-        if not self.additive:
-            self.spread_out = nn.Linear(parties * embedding, HEAD_WIDTH + 2 * HEAD_RANK)
-            self.gather = nn.Linear(HEAD_WIDTH + HEAD_RANK, logits)
-            nn.init.zeros_(self.gather.weight)
-            nn.init.zeros_(self.gather.bias)
-
-    @torch.no_grad()
-    def standardise(self, outputs: Sequence[Tensor]) -> None:
-        """Read embeddings on the scale that they have now, without changing the function."""
-        embeddings = self._embeddings(outputs)
-        centre, scale = embeddings.mean(0), spread(embeddings)
-        if self.gather.weight.any():
-            scale = scale.maximum(self.scale)  # a fading embedding is not worth magnifying
-            self.spread_out.bias.addmv_(self.spread_out.weight, (centre - self.centre) / self.scale)
-            self.spread_out.weight.mul_(scale / self.scale)
-        self.centre.copy_(centre)
-        self.scale.copy_(scale)
 
     def forward(self, outputs: Sequence[Tensor]) -> Tensor:
         """Join each party's outputs (n, C + E) into logits (n, C)."""
         logits = self.bias + torch.stack([h[:, : self.logits] for h in outputs], 2) @ self.weights
+        return logits + self._standing_in(outputs) if self.absence else logits
+
+    @torch.no_grad()
+    def standardise(self, outputs: Sequence[Tensor]) -> None:
+        """Read embeddings on the scale that they have now."""
+        embeddings = self._embeddings(outputs)
+        self.centre.copy_(embeddings.mean(0))
+        self.scale.copy_(spread(embeddings))
+
+    @torch.no_grad()
+    def shrink(self, share: float) -> None:
+        """Keep only a share of all that is not a plain sum."""
         if self.absence:
-            logits = logits + self._standing_in(outputs)
-        if self.additive:
-            return logits
-        units = self.spread_out(self._standardised(outputs))
-        plain, left, right = units.split([HEAD_WIDTH, HEAD_RANK, HEAD_RANK], 1)
-        interaction: Tensor = self.gather(torch.cat([silu(plain), left.tanh() * right.tanh()], 1))
-        return logits + interaction
+            self.stand_ins.mul_(share)
 
     def weights_by_row(self, outputs: Sequence[Tensor]) -> Tensor:
         """Return each party's w_m: (n, M), or (1, M) if it is the same in every row."""
@@ -102,56 +77,78 @@ class Head(nn.Module):
         return torch.cat([h[:, self.logits :] for h in outputs], 1)
 
 
+class InteractingHead(Head):
+    """A head that adds an interaction of the embeddings, which starts at zero."""
+
+    def __init__(
+        self, parties: int, logits: int, embedding: int, absence: bool, units: int
+    ) -> None:
+        super().__init__(parties, logits, embedding, absence)
+        self.gather = nn.Linear(units, logits)
+        self.shrink(0)
+
+    def forward(self, outputs: Sequence[Tensor]) -> Tensor:
+        interaction: Tensor = self.gather(self.units(self._standardised(outputs)))
+        return super().forward(outputs) + interaction
+
+    def units(self, embeddings: Tensor) -> Tensor:
+        """(n, M·E) -> (n, units)."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def shrink(self, share: float) -> None:
+        super().shrink(share)
+        self.gather.weight.mul_(share)
+        self.gather.bias.mul_(share)
+
+
+class ProductHead(InteractingHead):
+    """Its units are products Π(1 + u_m) with one factor from each party, less their sums.
+
+    So it holds interactions between any number of parties, and yet is linear in each party's
+    outputs. A party's Jacobian is then exact for a move of any size, and so are its effects.
+    """
+
+    def __init__(self, parties: int, logits: int, embedding: int, absence: bool = False) -> None:
+        super().__init__(parties, logits, embedding, absence, HEAD_RANK)
+        deviation = 0.5 / (parties * embedding) ** 0.5
+        self.factors = nn.Parameter(deviation * torch.randn(parties, embedding, HEAD_RANK))
+
+    def units(self, embeddings: Tensor) -> Tensor:
+        factors = embeddings.unflatten(1, self.factors.shape[:2]).transpose(0, 1) @ self.factors
+        product: Tensor = reduce(torch.mul, (1 + factors).unbind())
+        return product.sub(1 + factors.sum(0))
+
+
+class NetworkHead(InteractingHead):
+    """An MLP with a bounded bilinear term, for the paper method and models of format 1."""
+
+    def __init__(self, parties: int, logits: int, embedding: int, absence: bool = False) -> None:
+        super().__init__(parties, logits, embedding, absence, HEAD_WIDTH + HEAD_RANK)
+        self.spread_out = nn.Linear(parties * embedding, HEAD_WIDTH + 2 * HEAD_RANK)
+
+    def units(self, embeddings: Tensor) -> Tensor:
+        plain, left, right = self.spread_out(embeddings).split(
+            [HEAD_WIDTH, HEAD_RANK, HEAD_RANK], 1
+        )
+        return torch.cat([silu(plain), left.tanh() * right.tanh()], 1)
+
+
 def _absent(outputs: Sequence[Tensor]) -> Tensor:
     return torch.stack([~h.any(1) for h in outputs], 1).to(outputs[0].dtype)
 
 
-def fit_weights(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
-    """Fit the aggregation weights w_m to the parties' outputs, each (n, C + E).
-
-    Damped moves leave the logits too small for many rounds. Left to the interaction, the
-    correction comes with distortions that show up as false reasons.
-    """
-    head.requires_grad_(False).weights.requires_grad_()
-    _fit(head, outputs, task, targets, WEIGHT_RATE, 0.0)
-    head.weights.detach().clamp_(min=LEAST_WEIGHT)
-
-
 def fit_interaction(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
     """Fit the head's interaction to the parties' outputs, each (n, C + E)."""
-    head.standardise(outputs)
     for name, parameter in head.named_parameters():
         parameter.requires_grad_(name not in ("weights", "stand_ins"))
-    decay = np.clip(HEAD_DECAY / len(targets), *HEAD_DECAY_LIMITS)
-    if len(targets) >= LARGE and entanglement(head, [h[:LARGE] for h in outputs]) > ENTANGLED:
-        decay = SHARP_DECAY
-    _fit(head, outputs, task, targets, HEAD_RATE, float(decay))
+    _fit(head, outputs, task, targets, HEAD_RATE, HEAD_DECAY)
 
 
 def fit_stand_ins(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
     """Fit how the parties that are present make up for one that is not."""
     head.requires_grad_(False).stand_ins.requires_grad_()
     _fit(head, outputs, task, targets, STAND_IN_RATE, STAND_IN_DECAY)
-
-
-@torch.no_grad()
-def entanglement(head: Callable[[Sequence[Tensor]], Tensor], outputs: Sequence[Tensor]) -> float:
-    """Return the largest share of the logits' variance that one party has only with others.
-
-    Swap a party's outputs between two rows. If it merely adds to the rest, the sum of
-    the two rows' logits stays the same.
-
-    >>> a, b = torch.randn(2, 10_000, 1, generator=torch.Generator().manual_seed(0))
-    >>> [round(entanglement(join, [a, b]), 1) for join in (sum, lambda h: h[0] * h[1])]
-    [0.0, 1.0]
-    """
-    logits, half = head(outputs), len(outputs[0]) // 2
-    shares = []
-    for party in range(len(outputs)):
-        swapped = [h.roll(half, 0) if other == party else h for other, h in enumerate(outputs)]
-        change = head(swapped) - logits
-        shares.append((change + change.roll(half, 0)).var() / 4)
-    return float(max(shares) / logits.var(0).mean().clamp_min(1e-12))
 
 
 def _fit(

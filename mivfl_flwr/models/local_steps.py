@@ -1,55 +1,72 @@
 """Local steps: a party trains for many steps on the feedback of one exchange."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mivfl_flwr.config.settings import Task
 from mivfl_flwr.models import objectives
+from mivfl_flwr.models.binned import BinnedPredictor
 from mivfl_flwr.models.descent import minimise
 from mivfl_flwr.models.rows import Rows
 
-BATCH = 256
-ANCHOR = 0.003  # cost of moving an embedding, which the linearisation cannot follow far
-# The group lasso on features, in standard errors of the gradient, by the number of rows.
-SPARSITY = ([3000, 30_000], [0.6, 1.5])
+BATCH = 512
+DECAY = 3000  # of the weights, over the number of rows
+ANCHOR = 0.012  # the cost of moving an embedding, in residual variances
+SPARSITY = 0.6  # the group lasso on features, in standard errors of the gradient
+
+
+@dataclass(frozen=True)
+class LocalProblem:
+    """Where the joint predictor stands on some rows, and how it depends on one party."""
+
+    task: Task
+    parties: int  # M
+    rows: Rows
+    targets: Tensor  # (n, C)
+    logits: Tensor  # (n, C): z
+    weight: Tensor  # (n, 1): the slope of z by the party's logits
+    jacobian: Tensor  # (n, C, E): and by its embedding
+
+    def __getitem__(self, positions: Tensor) -> "LocalProblem":
+        by_row = ("rows", "targets", "logits", "weight", "jacobian")
+        return replace(self, **{name: getattr(self, name)[positions] for name in by_row})
+
+    def residuals(self) -> Tensor:
+        return self.targets - objectives.expectation(self.task, self.logits)
 
 
 def fit_party(
-    predictor: nn.Module,
-    rows: Rows,
-    *,
-    task: Task,
-    targets: Tensor,
-    logits: Tensor,
-    weight: Tensor,
-    jacobian: Tensor,
-    parties: int,
-    steps: int,
-    rate: float,
+    predictor: nn.Module, problem: LocalProblem, before: nn.Module, steps: int, rate: float
 ) -> None:
-    """Train one party's predictor on loss(z + M J (h_new - h_old)).
+    """Train one party's predictor on loss(z + M J (h_new - h_old)), with h_old from `before`.
 
-    `logits` z and `targets` are (n, C), and `jacobian` is (n, C, E). For the party's
-    own logits, J is its `weight` (n or 1, 1). All M parties move at once, so each acts as if its
-    move counted M times; that keeps the sum stable.
-    A predictor with a `reliance()` method also pays for each feature that it reads.
+    All M parties move at once, so each acts as if its move counted M times; that keeps the sum
+    stable. A predictor with a `reliance()` method also pays for each feature that it reads.
     """
-    width = logits.shape[1]
-    weight = weight.expand(len(rows), 1)
-    before, inputs = rows.outputs(predictor), rows.visible()
-    residual = (objectives.expectation(task, logits) - targets).square().sum(1).mean().sqrt()
-    price = float(np.interp(len(rows), *SPARSITY)) * residual / math.sqrt(len(rows))
+    variance = problem.residuals().square().sum(1).mean().item()
+    price, anchor = SPARSITY * math.sqrt(variance / len(problem.rows)), ANCHOR * variance
+    own = problem[torch.randperm(len(problem.rows))[: steps * BATCH]]
+    old, inputs, width = own.rows.outputs(before), own.rows.visible(), own.logits.shape[1]
+    network: Callable[[Tensor, Tensor], Tensor] = predictor
+    if isinstance(predictor, BinnedPredictor):  # its bins need looking up only once
+        inputs, additive = predictor.split(inputs, own.rows.mask)
+        network, old = predictor.network, old - additive
+        size, decay = BATCH, min(1, DECAY / len(problem.rows))
+    else:  # it learns everything from nothing, which takes more steps
+        size, decay, steps = BATCH // 2, 0, 3 * steps
     reliance = getattr(predictor, "reliance", lambda: torch.zeros(()))
+    columns = inputs, own.rows.mask, old, own.logits, own.targets, own.weight, own.jacobian
 
     def loss(batch: Tensor) -> Tensor:
-        move = predictor(inputs[batch], rows.mask[batch]) - before[batch]
-        direct, embedded = move[:, :width], move[:, width:]
-        shift = weight[batch] * direct + (jacobian[batch] * embedded[:, None]).sum(2)
-        fit = objectives.loss(task, logits[batch] + parties * shift, targets[batch]) / parties
-        total: Tensor = fit + ANCHOR * embedded.square().sum(1).mean() + price * reliance().sum()
+        x, mask, start, z, y, weight, jacobian = (c.index_select(0, batch) for c in columns)
+        direct, embedded = (network(x, mask) - start).tensor_split([width], 1)
+        shift = torch.addcmul((jacobian * embedded[:, None]).sum(2), weight, direct)
+        fit = objectives.loss(own.task, z.add(shift, alpha=own.parties), y) / own.parties
+        total: Tensor = fit + anchor / len(x) * embedded.square().sum() + price * reliance().sum()
         return total
 
-    minimise(predictor, loss, rows=len(rows), batch=BATCH, steps=steps, rate=rate)
+    minimise(predictor, loss, rows=len(own.rows), batch=size, steps=steps, rate=rate, decay=decay)

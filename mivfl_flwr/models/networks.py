@@ -18,8 +18,9 @@ REPRESENTATION = 8
 Body = Callable[[int, int], nn.Module]
 """(inputs, outputs) -> a user's module that maps rows (n, inputs) to (n, outputs)."""
 
-Swaps = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""(rows (m,), places (p,), values (B, p)) -> each row's verdict with each set of values: (m, B)."""
+Swaps = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+"""How far outputs drop (m, B, C + E) in some rows (m,) when a feature's inputs (p,) take each
+of its typical values (B, p), which have weights (B,)."""
 
 
 class TablePredictor(nn.Module):
@@ -52,25 +53,20 @@ class TablePredictor(nn.Module):
             self.last(silu(self.hidden(hidden))), inputs, self.direct.weight.T + self.contrast
         )
 
-    def swapped(self, inputs: Tensor, mask: Tensor, slopes: Tensor) -> "Swaps":
-        """Return a quick way to `slopes` · outputs with one feature's inputs replaced.
-
-        The first layer and the linear path are linear, so only a feature's own part of them
-        is worked out again.
-        """
+    def swapped(self, inputs: Tensor, mask: Tensor) -> Swaps:
+        """Work out again only a feature's own part of the first layer and of the linear path."""
         first = self.first(inputs) + self.absent(1 - mask)
-        direct, last = self.direct.weight.T + self.contrast, slopes @ self.last.weight
-        linear = (torch.addmm(self.last.bias, inputs, direct) * slopes).sum(1, keepdim=True)
+        direct = self.direct.weight.T + self.contrast
+        deep = self.last(silu(self.hidden(silu(first))))
 
-        def verdicts(rows: Tensor, places: Tensor, values: Tensor) -> Tensor:
+        def drops(rows: Tensor, places: Tensor, values: Tensor, weights: Tensor) -> Tensor:
             own, weight = inputs[rows[:, None], places], self.first.weight[:, places].T
             hidden = torch.addmm(first[rows], own, weight, alpha=-1)[:, None] + values @ weight
-            hidden = silu(self.hidden(silu(hidden, inplace=True)), inplace=True)
-            linear_slopes = slopes[rows] @ direct[places].T
-            moved = linear_slopes @ values.T - (linear_slopes * own).sum(1, keepdim=True)
-            return linear[rows] + moved + hidden.bmm(last[rows, :, None])[..., 0]
+            redrawn: Tensor = self.last(silu(self.hidden(silu(hidden, inplace=True)), inplace=True))
+            here: Tensor = deep[rows] + own @ direct[places]
+            return here[:, None] - redrawn - values @ direct[places]
 
-        return verdicts
+        return drops
 
     def reliance(self) -> Tensor:
         """Return the norm of the weights that read each feature: (d,)."""

@@ -46,7 +46,15 @@ def verdict(logits: Tensor, toward: int | None = None) -> Tensor:
     """
     if logits.shape[1] == 1:
         return -logits[:, 0] if toward == 0 else logits[:, 0]
-    chosen = logits.argmax(1, keepdim=True)
-    if toward is not None:
-        chosen.fill_(toward)
-    return logits.gather(1, chosen)[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)
+    return log_odds(logits, verdict_classes(logits, toward))
+
+
+def verdict_classes(logits: Tensor, toward: int | None = None) -> Tensor:
+    """Return the class whose log-odds is each row's verdict: (n,)."""
+    return logits.argmax(1) if toward is None else torch.full((len(logits),), toward)
+
+
+def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+    """Return a class's log-odds against the rest: (..., C) and (...) -> (...)."""
+    chosen = classes[..., None].expand(*logits.shape[:-1], 1)
+    return logits.gather(-1, chosen)[..., 0] - logits.scatter(-1, chosen, -torch.inf).logsumexp(-1)

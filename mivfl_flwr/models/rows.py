@@ -1,9 +1,10 @@
 """A party's encoded rows, and running a predictor on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 CHUNK = 1024  # rows at a time, so that activations stay in the cache
 
@@ -32,7 +33,7 @@ class Rows:
             return self.inputs
         return self.inputs * self.mask.index_select(1, self.groups)
 
-    def outputs(self, predictor: nn.Module) -> Tensor:
+    def outputs(self, predictor: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """Run a predictor without gradients, in chunks: (n, C + E)."""
         chunks = (self[start : start + CHUNK] for start in range(0, len(self) or 1, CHUNK))
         with torch.no_grad():

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.records import Packet
 
@@ -36,9 +37,9 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         "and the paper method's slopes, which say as much"
         if policy.effects
         else "none",
-        "words": "of a text, those that it nominates as reasons"
+        "words": "of a text, those that it offers as reasons"
         if policy.words
-        else f"none, but {'keyed' if keyed else 'REVERSIBLE'} tags of a text's nominated words"
+        else f"none, but {'keyed' if keyed else 'REVERSIBLE'} tags of a text's best words"
         if policy.tags(keyed=keyed)
         else "none",
         "log": str(policy.log or "none is kept"),
@@ -58,6 +59,7 @@ def record(log: Path, packet: Packet) -> None:
         },
     }
     try:
+        log.touch(PRIVATE_FILE)
         with log.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
     except OSError as error:

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.config.settings import MethodName
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
@@ -15,7 +16,7 @@ class PartyModel(Stored):
     """A party's share of a model. While training, it holds the best weights so far."""
 
     FORMAT = "mivfl-party-model"
-    VERSION = 1
+    VERSION = 2
 
     model: str
     party: str
@@ -24,6 +25,7 @@ class PartyModel(Stored):
     logits: int
     embedding: int
     own_network: bool = False  # whether its predictors are built on the user's module
+    exact: bool = False  # whether exact gains rank its features, or its explainer alone
     encoders: list[Encoder] | Patches | Vocabulary
     background: Array  # (B, P)
     background_weights: Array  # (B, d)
@@ -37,6 +39,11 @@ class PartyModel(Stored):
         return self.encoders if isinstance(self.encoders, list) else []
 
     @property
+    def bins(self) -> list[Bins]:
+        """The bins of a table's columns, if the method reads them that way."""
+        return [encoder.bins for encoder in self.columns if encoder.bins]
+
+    @property
     def kind(self) -> str:
         """What it reads, in words."""
         if isinstance(self.encoders, list):
@@ -46,5 +53,5 @@ class PartyModel(Stored):
     def groups(self) -> NDArray[np.int64]:
         """Return the feature of each input: (P,)."""
         cut = self.encoders
-        widths = [len(e.centre) for e in cut] if isinstance(cut, list) else cut.widths()
+        widths = [e.width for e in cut] if isinstance(cut, list) else cut.widths()
         return np.repeat(np.arange(len(widths)), widths)

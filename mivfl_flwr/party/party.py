@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from mivfl_flwr.party.data.base import PartyData
 
 
+FEWEST_CHECKED = 50  # rows, below which a summary of a column would describe single people
+
+
 @dataclass
 class Party:
     """A party's name, tables, state folder, and how it computes."""
@@ -126,6 +129,7 @@ class Party:
             rows=len(ids),
             id_shape=commonest_shape(ids),
             format=data.format,
+            notes=data.table_notes,
             by_position=self.id_column is None,
             terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
         )
@@ -144,6 +148,9 @@ class Party:
         encoders, notes = data.fit_encoders(
             training_ids, request.target, request.split_column, request.exclude
         )
+        learner = self._learner(request.method)
+        if binning := learner.binning(request):
+            encoders = data.binned(encoders, training_ids, binning)
         ids, sketcher = training_ids, None
         if request.sketched is not None:
             ids, seed = list(compress(request.ids, request.sketched)), request.seed
@@ -152,6 +159,8 @@ class Party:
         reply = m.Prepared(
             features=data.features(encoders, ids, sketcher),
             excluded=[name for name in request.exclude if data.named(name)],
+            binned=binning is not None and data.kind == "a table",
+            sketched_exclusions=data.exclusions(request.exclude, ids, sketcher) if sketcher else [],
             notes=notes + data.notes(encoders, data.ids()),
         )
         if request.dry:
@@ -169,7 +178,7 @@ class Party:
             background=background,
             background_weights=weights,
         )
-        self._learner(request.method).start(model)
+        learner.start(model)
         inputs, policy = data.encode(encoders, request.ids), self.policy.digest()
         state.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
         state.after(instruction.step, Snapshot(best=model))
@@ -179,7 +188,7 @@ class Party:
         self, instruction: m.Instruction, request: m.ExplainingRequest, state: PartyState
     ) -> m.Reply:
         """The first step of explaining encodes the rows, and the last throws them away."""
-        first, notes = isinstance(request, m.GetOutputs), []
+        first, checks = isinstance(request, m.GetOutputs), {}
         saving = isinstance(request, m.GetOutputs) and request.save
         named = derive(instruction.dataset or "", *request.ids)
         if saving:
@@ -195,7 +204,7 @@ class Party:
             if (cap := self.policy.max_scored) is not None and not state.count(request.ids, cap):
                 refuse(f"more than {cap:,} rows to be scored by one model", "max-scored")
             if first and not saving:  # training has made its notes
-                notes = data.notes(model.encoders, request.ids)
+                checks = _checks(data, model, request.ids)
         if first and date:
             state.remember(key, rows)
         try:
@@ -203,7 +212,7 @@ class Party:
         finally:
             if m.ends_explaining(request):
                 state.forget(key)
-        return reply.model_copy(update={"notes": notes}) if notes else reply
+        return reply.model_copy(update=checks)
 
     def _finish(self, instruction: m.Instruction, state: PartyState, *, tested: int) -> None:
         """Turn the last snapshot into the finished model, unless that has been done."""
@@ -213,3 +222,11 @@ class Party:
             snapshot.best.tested = tested
             state.finish(snapshot.best)
         state.tidy()
+
+
+def _checks(data: "PartyData[Any]", model: PartyModel, ids: list[str]) -> dict[str, Any]:
+    """Return a reply's notes and drift. Cells that cannot be read are an error in any batch."""
+    notes = data.notes(model.encoders, ids)
+    if len(set(ids)) < FEWEST_CHECKED:
+        return {"notes": [note for note in notes if note.kind != "cells"]}
+    return {"notes": notes, "drift": data.drift(model.encoders, ids)}

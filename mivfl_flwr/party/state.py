@@ -8,6 +8,7 @@ import numpy as np
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.models.bins import AdditiveFit
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.records import Array, Weights
 from mivfl_flwr.seeds import derive
@@ -17,11 +18,12 @@ class Snapshot(Stored):
     """A party's state after one step of training."""
 
     FORMAT = "mivfl-party-snapshot"
-    VERSION = 1
+    VERSION = 2
 
     best: PartyModel
     latest: dict[str, Weights] = {}
     moments: dict[str, Array] = {}  # of the optimisers that last across steps
+    additive: AdditiveFit | None = None
 
 
 class EncodedRows(Stored):
@@ -29,12 +31,15 @@ class EncodedRows(Stored):
 
     FORMAT = "mivfl-party-rows"
     VERSION = 1
+    DURABLE = False
 
     inputs: Array  # (n, P)
 
 
 class PreparedRows(EncodedRows):
     """The training and validation rows."""
+
+    DURABLE = True
 
     training: Array  # (n,) bool
     policy: int  # a digest of the policy that they were encoded under

@@ -21,11 +21,16 @@ PROTOCOL = 2
 
 # The predictors of every model: from all columns, from the k selected, from the rest.
 ALL, SELECTED, UNSELECTED = "all_features", "selected", "unselected"
+# The part of the first one's logits that stays if validation rejects the rest.
+ADDITIVE = "additive"
 # The predictor that sees only random masks, and so cannot read an answer from a mask.
 JUDGE = "judge"
 # A party's other networks: its sub-explainer, and its weight network with the
 # representation module behind it.
 EXPLAINER, SUPPRESSOR = "explainer", "suppressor"
+
+# A row's k reasons are among its SHORTLIST * k largest effects.
+SHORTLIST = 2
 
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Action = Literal["train", "explain"]
@@ -54,6 +59,7 @@ class Keep(Record):
 
     kind: Literal["keep"] = "keep"
     network: str
+    share: float = 1.0  # of its logits beyond the additive ones
 
 
 class Drop(Record):
@@ -96,6 +102,7 @@ class Prepare(Record):
     split_column: str | None = None  # nor must this one
     exclude: list[str] = []  # nor these, by the names that the server knows
     dry: bool = False  # describe the features, and store nothing
+    adversarial: bool = False  # whether the adversarial model will look for shared columns
     method: MethodName
     seed: int
     logits: int
@@ -113,10 +120,19 @@ class Feedback(Record):
     rate: float
 
 
+class NewtonStep(Record):
+    """Where the additive model stands, on the rows of a request."""
+
+    stretch: float  # by which every party first multiplies its weights
+    logits: Array  # (n, C), after that
+
+
 class PredictorRound(Record):
     """One predictor's part in a round of local steps."""
 
     feedback: Feedback | None
+    newton: NewtonStep | None = None
+    newton_only: bool = False  # a party that can take that step takes no other
     mask: Array | None  # (prepared rows, d) bool: the features to show for the reply
     contrasted: list[int] = []  # features that are close to another, for which to send gradients
     contrast_updates: Array | None = None  # (contrasted, C): to add to their weights after training
@@ -184,16 +200,25 @@ class GetOutputs(Record):
     save: bool  # training has just ended: first save the kept weights and drop the rest
 
 
+class JointLogits(Record):
+    """With several classes: what a party needs to see another class take over."""
+
+    logits: Array  # (n, C)
+    jacobian: Array  # (n, C, 1 + E): of each, by the party's own logit and by its embedding
+    classes: Array  # (n,): the one whose log-odds is explained
+
+
 class GetScores(Record):
-    """Ask for each row's k best features, and for those that share a slot with others."""
+    """Ask for each row's best features, and for those that share a slot with others."""
 
     kind: Literal["get-scores"] = "get-scores"
     ids: list[str]
     sensitivity: Array  # (n, C + E)
+    joint: JointLogits | None = None
     k: int
     grouped: list[int]
     signed: bool = False  # rank by effect, and give only features that raise the verdict
-    words: bool = False  # of a text: name the nominated words
+    words: bool = False  # of a text: name the scored words
     tags: bool = False  # and tag them, so that one that two parties hold can count once
 
 
@@ -203,8 +228,10 @@ class GetEffects(Record):
     kind: Literal["get-effects"] = "get-effects"
     ids: list[str]
     sensitivity: Array  # (n, C + E)
+    joint: JointLogits | None = None
     mask: Array  # (n, d) bool
     effects: bool
+    sampled: int = 0  # first rows, for which to send every effect, to find the best fixed list
     predictors: list[str]
     judge: JudgeMasks | None = None
 
@@ -253,6 +280,7 @@ class Welcome(Record):
     ids: list[str] | None = None  # sorted
     reblinded: Array | None = None  # the server's IDs under both keys
     blinded: Array | None = None  # its own under its key
+    notes: list[Note] = []  # on how its file was read
     id_shape: str = Field("", max_length=40)  # the commonest pattern, such as "AA-999"
     format: str = ""  # how its file was read, such as "tab-separated utf-16"
     by_position: bool = False  # it has no IDs, and numbers its rows from 0
@@ -290,7 +318,18 @@ class Prepared(Record):
     kind: Literal["prepared"] = "prepared"
     features: list[Feature]
     excluded: list[str] = []  # the request's exclusions that name one of its columns
+    binned: bool = False  # whether it takes Newton steps
+    sketched_exclusions: list[Feature] = []  # those columns, so that their copies can be found
     notes: list[Note]
+
+
+class ColumnDrift(Record):
+    """How a column, in a batch of many rows, differs from the training rows."""
+
+    name: str
+    missing: float = Field(ge=0, le=1)
+    unseen: float = Field(ge=0, le=1)  # the share in new categories, or far outside the range
+    stability: float | None = Field(ge=0)  # the population stability index of its values
 
 
 class Outputs(Record):
@@ -300,6 +339,7 @@ class Outputs(Record):
     outputs: dict[str, Array]  # (n, C + E)
     contrast_gradients: dict[str, Array] = {}  # (contrasted, C): the mean of residual times value
     judged: Array | None = None  # (n, U + V, C + E)
+    drift: list[ColumnDrift] = []
     notes: list[Note] = []
 
 
@@ -322,6 +362,7 @@ class Scores(Record):
     kind: Literal["scores"] = "scores"
     scores: Array  # (n, d), zero for a feature outside the party's best
     totals: Array  # (n,): the sum over all of the party's features
+    sizes: Array | None = None  # for exact scores: the same features' effects, without signs
     words: list[str] | None = None  # raw data, if the policy allows: one for each score but zero
     tags: Array | None = None  # for the same scores: a keyed digest of the row's ID and the word
 
@@ -330,7 +371,7 @@ class Effects(Record):
     """Signed effects of the chosen features, and the masked predictors' outputs."""
 
     kind: Literal["reasons"] = "reasons"
-    effects: Array | None  # (n, d), zero for a feature that was not chosen
+    effects: Array | None  # (n, d), zero for a feature that was neither chosen nor sampled
     outputs: dict[str, Array]  # (n, C + E)
     judged: Array | None = None  # (n, U + V, C + E)
 

@@ -10,6 +10,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.results import FILES, Results, read_metrics
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.io.tables.writing import read_csv
+from mivfl_flwr.notes import Note
 from mivfl_flwr.report import wording
 from mivfl_flwr.report.terminal import say, show, show_notes
 from mivfl_flwr.report.wording import Metrics
@@ -21,6 +22,9 @@ def summarise(out: Path) -> None:
     """Show a run's rows, scores, verdict and one explained row, or all that a dry run found."""
     metrics = read_metrics(out)
     dry = metrics["action"] == "dry-run"
+    drifted = [str(Note(**n)) for n in metrics["note_details"] if n["kind"] == "drift"]
+    for text in drifted:  # first, since all that follows may be wrong
+        say(text, "bold yellow")
     _show_rows(metrics)
     if metrics["action"] != "explain":
         _show_columns(read_csv(out / FILES["columns"], {"missing": float}), each=dry)
@@ -37,7 +41,7 @@ def summarise(out: Path) -> None:
         say(sentence)
     for warning in metrics.get("evidence", {}).get("warnings", []):
         say(f"Warning: {warning['text']}", "yellow")
-    show_notes(metrics["notes"])
+    show_notes([note for note in metrics["notes"] if note not in drifted])
     ending = "Nothing was trained or stored." if dry else f"Open {out / 'report.html'}"
     say(
         f"{metrics['round_trips']} round trips, {metrics['bytes'] / 1e6:.1f} MB, "

@@ -135,7 +135,7 @@ def notes(metrics: Metrics, level: str) -> list[str]:
 
 def warnings(metrics: Metrics) -> list[str]:
     found = metrics.get("evidence", {}).get("warnings", [])
-    return [warning["text"] for warning in found] + notes(metrics, "warning")
+    return notes(metrics, "warning") + [warning["text"] for warning in found]
 
 
 def verdict(metrics: Metrics) -> list[str]:
@@ -153,15 +153,26 @@ def verdict(metrics: Metrics) -> list[str]:
             f"rows the model's {SCORES[name]} is {number(score, 3)} (95% interval "
             f"{span(bounds[name], 3)}), where chance is {0.5 if name == 'auroc' else 0}."
         )
+    if evidence and (fidelity := evidence.get("fidelity")):
+        sentences.append(_fidelity(metrics, fidelity))
     if evidence and (judged := evidence.get("faithfulness")):
         sentences += [_faithfulness(metrics["k"], judged), _parties(evidence["parties"])]
     return [sentence for sentence in (*sentences, drift(metrics)) if sentence]
 
 
+def _fidelity(metrics: Metrics, fidelity: Metrics) -> str:
+    text = (
+        f"Each row's {metrics['k']} reasons account for {fidelity['selected']:.0%} of how the "
+        "model's scores differ between rows"
+    )
+    fixed = fidelity["best_fixed"]
+    return text + ("." if fixed is None else f"; the best fixed list, for {fixed:.0%}.")
+
+
 def _faithfulness(k: int, judged: Metrics) -> str:
-    def compared(rival: str) -> str:
-        low, high = judged[rival]["excess_interval"]
-        return "better than" if low > 0 else "worse than" if high < 0 else "no better than"
+    def compared(other: str) -> str:
+        low, high = judged[other]["excess_interval"]
+        return "better than" if low > 0 else "worse than" if high < 0 else "about as well as"
 
     return (
         f"To an independent judge, each row's own top {k} predict {compared('random')} a random "

@@ -54,4 +54,5 @@ def _explaining(config: RunConfig) -> Explaining:
         parties=config.parties or None,
         toward=config.toward,
         outcomes=later,
+        strict=config.settings.strict,
     )

@@ -33,7 +33,7 @@ class Job(ABC):
         self.stages = stages
         self._clock = time.monotonic()
         self._results: Results | None = None
-        self._logged = 0
+        self._logged: list[Note] = []
 
     @property
     def done(self) -> bool:
@@ -57,7 +57,8 @@ class Job(ABC):
 
     def new_notes(self) -> list[Note]:
         """Return the notes since the last call, for a log."""
-        notes, self._logged = self.state.notes[self._logged :], len(self.state.notes)
+        notes = [note for note in self.state.notes if note not in self._logged]
+        self._logged += notes
         return notes
 
     def instructions(self) -> dict[str, Packet]:

@@ -9,6 +9,12 @@ def _checkpoint_1(state: dict[str, Any]) -> None:
     training = state["training"] = state.pop("learning")
     explained = state["explained"] = state.pop("findings")
     training["is_train"], training["losses"] = training.pop("training"), state.pop("losses")
+    if training["fits"].pop("additive", None):  # a second predictor, which has no successor
+        state["model"]["heads"].pop("additive", None)
+        for party in state["model"]["parties"]:
+            state["notices"].setdefault(party, []).append({"kind": "drop", "network": "additive"})
+    for fit in training["fits"].values():
+        del fit["interacts"]
     for contrast in training["contrasts"]:
         contrast["update"] = contrast.pop("nudge")
     judge = {"fixed": training.pop("fixed"), "curve": training.pop("curve")}

@@ -1,6 +1,6 @@
 """The server's share of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.io.tables.cells import without_bidi
 from mivfl_flwr.models import objectives
-from mivfl_flwr.models.head import Head
-from mivfl_flwr.models.tensors import loaded, weights_of
+from mivfl_flwr.models.head import Head, NetworkHead, ProductHead
+from mivfl_flwr.models.tensors import aside, loaded, weights_of
 from mivfl_flwr.protocol.messages import ModelId
 from mivfl_flwr.records import Record, Weights
 from mivfl_flwr.server.labels.labels import outcomes
@@ -40,6 +41,8 @@ class Column(Record):
     lift: float = 0.0  # the typical gain of its difference from its keeper
     common: bool = False  # the adversarial model takes it for shared, with which it cannot say
 
+    _shown = field_validator("name", "group")(lambda text: text and without_bidi(text))
+
     @property
     def reason(self) -> str:
         """What explanations call it."""
@@ -59,7 +62,7 @@ class ServerModel(Stored):
     """The heads, and the names of all parties' columns in party order."""
 
     FORMAT = "mivfl-server-model"
-    VERSION = 1
+    VERSION = 2
 
     id: ModelId
     parties: list[str]
@@ -69,10 +72,12 @@ class ServerModel(Stored):
     settings: Settings
     target: Target
     embedding: int
+    products: bool = False  # whether its heads multiply the embeddings, or run a network on them
     columns: list[Column] = []
     excluded: dict[str, list[str]] = {}  # by party, at the coordinator's word
     unsuppressed: str | None = None  # the party that the adversarial model leaves alone
     k: int = 0
+    rows: int = 0  # that it was trained on, if known
     heads: dict[str, Weights] = {}
     shares: dict[str, float] = {}  # p(x_m), where the explainers' scores do not include it
     reference: Reference | None = None
@@ -89,7 +94,9 @@ class ServerModel(Stored):
         return self.settings.absent == "score"
 
     def head(self, weights: Weights | None = None) -> Head:
-        head = Head(len(self.parties), self.target.logits, self.embedding, self.for_absence)
+        kind = Head if not self.embedding else ProductHead if self.products else NetworkHead
+        with aside(weights is not None):
+            head = kind(len(self.parties), self.target.logits, self.embedding, self.for_absence)
         return head if weights is None else loaded(head, weights)
 
     def new_head(self, targets: NDArray[Any]) -> Weights:
@@ -109,6 +116,10 @@ class ServerModel(Stored):
     def leads(self) -> list[int]:
         """Return the column that speaks for each of the S slots."""
         return sorted({column.lead for column in self.columns})
+
+    def named(self, slots: Iterable[int]) -> list[dict[str, str]]:
+        leads = [self.columns[self.leads()[slot]] for slot in slots]
+        return [{"party": column.party, "feature": column.reason} for column in leads]
 
     def owners(self) -> NDArray[np.int64]:
         """Return the number of the party that speaks for each slot: (S,)."""

@@ -67,7 +67,8 @@ class Training(Job):
             *method_of(settings).training(settings),
             *method_of(settings).explaining(),
         ]
-        super().__init__(State(model=model, dataset=dataset, notes=warnings), stages)
+        notes = method_of(settings).ignored(settings) + warnings
+        super().__init__(State(model=model, dataset=dataset, notes=notes), stages)
 
     def fingerprint(self) -> str:
         """Return a digest of all that the server brings to the job."""
@@ -105,6 +106,7 @@ class Training(Job):
             is_train=split[taught] == TRAIN,
             targets=labels.targets(target, taught_rows["ids"]),
         )
+        state.model.rows = int(state.training.is_train.sum())
         state.notes += self._truth.notes(rows.ids)
         terms.apply(state, deployed=self._deployed)
         if labels.noise:
@@ -127,7 +129,9 @@ class DryRun(Job):
             _aligning(model, self._labels, self._take_all),
             SuppressSharedColumns(dry=True),
         ]
-        super().__init__(State(model=model, dataset=config.dataset), stages)
+        super().__init__(
+            State(model=model, dataset=config.dataset, notes=self._labels.reading_notes), stages
+        )
 
     def conclude(self) -> Results:
         found, model = metrics.of_matching(self.state, self._labels, "dry-run"), self.state.model
@@ -157,6 +161,7 @@ class Explaining(Job):
         parties: Iterable[str | int] | None = None,
         toward: object = None,
         outcomes: Mapping[str, Any] | None = None,
+        strict: bool = False,
     ) -> None:
         if isinstance(ids, str):
             raise MIVFLError("Give the IDs as a list, not as one string.")
@@ -164,7 +169,11 @@ class Explaining(Job):
             ids = outcomes
         wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
         k = None if k is None else model.checked_k(k)
-        self._requested, self._outcomes = wanted is not None, outcomes
+        self._requested, self._outcomes, self._strict = (
+            wanted is not None,
+            outcomes,
+            strict or model.settings.strict,
+        )
         state = State(model=model, dataset=dataset, away=absence.away(model, parties))
         state.explained.toward = None if toward is None else model.target.find(str(toward))
         stages: Stages = [
@@ -176,7 +185,15 @@ class Explaining(Job):
     def conclude(self) -> Results:
         state = self.state
         listed = state.alignment if self._requested else state.explained
-        return _results(state, metrics.of_explaining(state, self._outcomes), listed)
+        moved = drift.of_columns(state.model, state.explained)
+        if (
+            warnings := drift.column_warnings(state.model, state.explained, moved)
+        ) and self._strict:
+            causes = " ".join(f"Party {note.party!r}: {note.text}" for note in warnings)
+            raise MIVFLError(f"Nothing was scored, since `strict` is set. {causes}")
+        state.notes = warnings + state.notes
+        results = _results(state, metrics.of_explaining(state, self._outcomes), listed)
+        return replace(results, drift=moved, columns=tables.columns(state.model, moved))
 
     @staticmethod
     def _take_all(state: State) -> None:
@@ -205,6 +222,7 @@ def _untrained(
         settings=settings,
         target=labels.describe(labels.ids, labels.ids),
         embedding=EMBEDDING if (settings.head or method_of(settings).head) == "interaction" else 0,
+        products=method_of(settings).products,
     )
 
 

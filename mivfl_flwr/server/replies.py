@@ -40,5 +40,7 @@ def expect_scores(
     """Require a score, not below zero unless `signed`, for each row and feature."""
     expect(party, "its scores", reply.scores, rows, len(model.positions(party)))
     expect(party, "its total scores", reply.totals, rows)
+    if reply.sizes is not None:
+        expect(party, "the sizes of its effects", reply.sizes, *reply.scores.shape)
     if not signed and ((reply.scores < 0).any() or (reply.totals < 0).any()):
         raise BadReply(party, "It sent negative scores.")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.notes import Note
-from mivfl_flwr.protocol.messages import Backward, Notice, Terms
+from mivfl_flwr.protocol.messages import Backward, ColumnDrift, JointLogits, Notice, Terms
 from mivfl_flwr.records import Array, Record, Weights
 from mivfl_flwr.server import migrations
 from mivfl_flwr.server.model import ServerModel
@@ -40,7 +40,6 @@ class Fit(Record):
     steps: float  # local steps in the next round
     rate: float  # their learning rate
     loss: float | None = None  # on training rows, in the last round
-    interacts: bool = True  # whether the head is trained, or stays a plain sum
     fresh: bool = False  # untrained, so that its logits are known without asking
     outputs: ByParty = {}
     best_outputs: ByParty = {}
@@ -73,6 +72,8 @@ class TrainingSet(HeldRows):
     targets: Array = EMPTY  # (n, C)
     losses: dict[str, list[float]] = {}  # on validation rows, by predictor and round
     fits: dict[str, Fit] = {}
+    binned: bool = False  # whether every party takes Newton steps
+    additive: ByParty = {}  # (n, C): the latest additive logits
     contrasts: list[Contrast] = []
     descent: Descent = Field(default_factory=Descent)
     scores: Array = EMPTY  # (n, S): the explainers'
@@ -94,10 +95,13 @@ class ExplainedRows(HeldRows):
 
     logits: dict[str, Array] = {}  # (n, C) by predictor
     sensitivities: ByParty = {}  # (n, C + E)
+    joint: dict[str, JointLogits] = {}  # with several classes
     slots: Array = EMPTY  # (n, k), best first
     given: Array = EMPTY  # (n, k) bool: a row may have fewer reasons
     importances: Array = EMPTY  # (n, k)
     effects: Array = EMPTY  # (n, k)
+    sampled: Array = EMPTY  # (first rows, S): every slot's effect, at the end of training
+    drift: dict[str, list[ColumnDrift]] = {}
     words: list[str] = []  # of the reasons that are given, where a party names them
     toward: str | None = None  # the outcome that the reasons were chosen for
 

@@ -54,12 +54,12 @@ class Pool:
 
     def inputs(self, values: pd.DataFrame) -> NDArray[Any]:
         """Encode rows of `values` as the parties do: (n, P)."""
-        return np.hstack([e.encode(values[i].to_numpy()) for i, e in self.encoders.items()])
+        return np.hstack([e.plain(values[i].to_numpy()) for i, e in self.encoders.items()])
 
     def keepers(self) -> NDArray[Any]:
         """Return the position of the column that speaks for each input: (P,)."""
         keepers = [self.model.columns[i].lead for i in self.encoders]
-        return np.repeat(keepers, [len(encoder.centre) for encoder in self.encoders.values()])
+        return np.repeat(keepers, [e.plain(np.empty(0)).shape[1] for e in self.encoders.values()])
 
     def names(self, positions: Any) -> pd.MultiIndex:
         columns = [self.model.columns[i] for i in positions]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from scipy.special import logit
 from sklearn import ensemble
@@ -14,6 +15,7 @@ from sklearn import ensemble
 from isi import ISIClassifier, ISIRegressor
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.local import direct
+from mivfl_flwr.models import objectives
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.party.devices import assigned_device
 from mivfl_flwr.protocol.messages import ALL
@@ -62,8 +64,15 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
         file = config.data[config.parties.index(party)]
         job.run(direct({party: simulated_party(party, file, Path(folder), config.file(party))}))
-    scores: Scores = job.results().metrics["test"][ALL]
-    return scores
+    # Under absent=score the party may lack test rows, and can say only the base rate of those.
+    tested, explained = pd.Index(pool.ids)[pool.split == TEST], job.state.explained
+    known = pd.DataFrame(explained.logits[ALL], explained.ids)
+    if target.task == "regression":  # it has standardised the amounts of other rows
+        own = job.state.model.target
+        known = (own.mean + own.deviation * known - target.mean) / target.deviation
+    taught = torch.tensor(target.encode(pool.labels[pool.split == TRAIN]))
+    logits = known.reindex(tested).fillna(pd.Series(objectives.base_logits(target.task, taught)))
+    return scoring.score(target, logits.to_numpy(), pool.labels[pool.split == TEST])
 
 
 def boosting(pool: Pool) -> Scores:

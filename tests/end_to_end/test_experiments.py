@@ -96,8 +96,8 @@ def test_reproduce_writes_json_and_resumes(tmp_path, command, monkeypatch):
     status, text = command("reproduce", "tiny", "--quick", "--out", tmp_path)
     assert status == 0
     assert "0.0 ± 0.0" in text
-    (table,) = json.loads((tmp_path / "tiny-quick.json").read_text())["tables"]
-    assert table["rows"]["RR"]["ours"] == {"mean": 0, "sd": 0, "values": [0, 0]}
+    (written,) = json.loads((tmp_path / "tiny-quick.json").read_text())["tables"]
+    assert written["rows"]["RR"]["ours"] == {"mean": 0, "sd": 0, "values": [0, 0]}
 
     lost, *kept = sorted((tmp_path / "trials").iterdir())
     lost.unlink()

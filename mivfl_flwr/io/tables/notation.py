@@ -18,7 +18,7 @@ from mivfl_flwr.config.reading import option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables import spellings
 from mivfl_flwr.io.tables.cells import MISSING, NO_AMOUNT, Cells, fold, mapped
-from mivfl_flwr.io.tables.plain import Plain as Plain
+from mivfl_flwr.io.tables.plain import Plain
 from mivfl_flwr.io.tables.table import Table
 
 Kind = Literal["numeric", "date"]

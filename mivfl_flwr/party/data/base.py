@@ -18,8 +18,9 @@ from mivfl_flwr.io.tables.ids import canonical, is_rounded, meant_by
 from mivfl_flwr.io.tables.table import Table, read_ids
 from mivfl_flwr.models.sketches import Sketcher
 from mivfl_flwr.notes import Note
+from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.protocol.messages import Feature
+from mivfl_flwr.protocol.messages import ColumnDrift, Feature
 
 E = TypeVar("E")
 
@@ -84,6 +85,20 @@ class PartyData(ABC, Generic[E]):
     @abstractmethod
     def background(self, encoders: E, ids: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the inputs (B, P) that effects are measured against, and their weights (B, d)."""
+
+    def binned(self, encoders: E, ids: Sequence[str], binning: Binning) -> E:
+        """Give the encoders bins that are fitted to these rows, if they read a table."""
+        return encoders
+
+    def drift(self, encoders: E, ids: Sequence[str]) -> list[ColumnDrift]:
+        """Sum up how each column differs, in these rows, from training."""
+        return []
+
+    def exclusions(
+        self, names: Sequence[str], ids: Sequence[str], sketcher: Sketcher
+    ) -> list[Feature]:
+        """Sketch the columns that the server excludes."""
+        return []
 
     def notes(self, encoders: E, ids: Sequence[str]) -> list[Note]:
         """Say what cannot be read in these rows."""

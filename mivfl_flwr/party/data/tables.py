@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,21 +13,28 @@ from mivfl_flwr.config.reading import COLUMN_LISTS, Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables import limits
-from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, is_stray
-from mivfl_flwr.io.tables.notation import MOST_CODES, ColumnReader, Kind, Plain
+from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, is_stray, mapped
+from mivfl_flwr.io.tables.notation import MOST_CODES, ColumnReader, Kind
+from mivfl_flwr.io.tables.plain import Plain
 from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.models.bins import MOST_KNOTS, Bins
 from mivfl_flwr.models.sketches import Sketcher
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.encoders.columns import (
+    YES_NO,
+    Binning,
+    Categorical,
     Encoder,
     Numeric,
     Unusable,
+    count_levels,
     fit_categories,
     fit_numbers,
 )
+from mivfl_flwr.party.encoders.profiles import Profile
 from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.protocol.messages import Feature
+from mivfl_flwr.protocol.messages import ColumnDrift, Feature
 
 BACKGROUND_DRAWS = 12
 REPEATS = 4  # rows for each value but the commonest, on average, in a column of codes
@@ -47,10 +55,18 @@ class Parsed:
 
     @classmethod
     def of(cls, plain: Plain) -> "Parsed":
-        numbers = as_numbers(plain.cells)
-        garbled = (stray := is_stray(plain.cells, numbers)).copy()
-        garbled[stray] = [bool(_DIGIT.search(cell)) for cell in plain.cells[stray]]
-        return cls(numbers, stray, garbled, plain.unit)
+        garbled = plain.stray.copy()
+        if garbled.any():
+            garbled[plain.stray] = [bool(_DIGIT.search(cell)) for cell in plain.cells[plain.stray]]
+        return cls(plain.numbers, plain.stray, garbled, plain.unit)
+
+    def with_answers(self, plain: Plain, encoder: Numeric) -> "Parsed":
+        """Read any spelling of yes and no, in a column that held 0 and 1 in training."""
+        if not (encoder.is_flag and self.stray.any()):
+            return self
+        answers = mapped(lambda cell: YES_NO.get(fold(cell), np.nan), plain.cells, float)
+        numbers = np.where(self.stray, answers, self.numbers)
+        return replace(self, numbers=numbers, stray=self.stray & np.isnan(answers))
 
 
 class TableData(PartyData[list[Encoder]]):
@@ -108,17 +124,73 @@ class TableData(PartyData[list[Encoder]]):
             raise MIVFLError(f"{self._table.name} has no column that can be a feature. {why}")
         return encoders, notes
 
+    def binned(
+        self, encoders: list[Encoder], ids: Sequence[str], binning: Binning
+    ) -> list[Encoder]:
+        rows, directed = self._locate(ids), self.directions()
+        most = None if binning.most_points is None else max(2, binning.most_points // len(encoders))
+        for place, encoder in enumerate(encoders):
+            if isinstance(encoder, Numeric):
+                encoder.bins = Bins.of_numbers(
+                    self._values(encoder, rows),
+                    encoder.special,
+                    min(MOST_KNOTS, most or MOST_KNOTS),
+                    piles=encoder.name not in directed,  # a pile keeps its place in the order
+                )
+                continue
+            cells = self._column(encoder.name).cells[rows]
+            levels = Categorical.fit(encoder.name, count_levels(cells), most, binning.fewest_rows)
+            levels.bins = Bins.of_categories(levels.values(cells), len(levels.levels))
+            encoders[place] = _profiled(levels, cells)
+        return encoders
+
+    def directions(self) -> dict[str, int]:
+        """Return 1 or -1 for each column in which the prediction may only rise, or only fall."""
+        return {
+            self._table.find(name, f"It is named in {option(choice)}."): sign
+            for choice, sign in (("increasing", 1), ("decreasing", -1))
+            for name in getattr(self.reading, choice)
+        }
+
+    def drift(self, encoders: list[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
+        rows, found = self._locate(ids), []
+        for encoder in encoders:
+            values, profile = self._values(encoder, rows), encoder.profile
+            if isinstance(encoder, Numeric):
+                missing, unseen = np.isnan(values), encoder.unseen(values)
+            else:
+                missing = as_categories(self._column(encoder.name).cells[rows]) == ""
+                unseen = np.isnan(values) & ~missing
+            found.append(
+                ColumnDrift(
+                    name=self._policy.alias(encoder.name),
+                    missing=missing.mean(),
+                    unseen=max(0, unseen.mean() - (profile.unseen if profile else 0)),
+                    stability=profile.stability(values) if profile else None,
+                )
+            )
+        return found
+
+    def exclusions(
+        self, names: Sequence[str], ids: Sequence[str], sketcher: Sketcher
+    ) -> list[Feature]:
+        rows, features = self._locate(ids), []
+        for name in sorted(set().union(*map(self.named, filter(None, names))) - set(self._key)):
+            with suppress(Unusable, MIVFLError):  # a column may be excluded for being unreadable
+                features.append(self._describe(self._fit(name, rows, None), rows, sketcher))
+        return features
+
     def values(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
         """Return a column in these rows, as its encoder reads it."""
         return self._values(encoder, self._locate(ids))
 
     def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[np.float32]:
         """Return the inputs (n, P) of these rows."""
-        rows, width = self._locate(ids), sum(len(encoder.centre) for encoder in encoders)
+        rows, width = self._locate(ids), sum(encoder.width for encoder in encoders)
         limits.check(self._table.name, "encoded values", len(rows) * width)
         inputs, start = np.empty((len(rows), width), np.float32), 0
         for encoder in encoders:
-            block = inputs[:, start : (start := start + len(encoder.centre))]
+            block = inputs[:, start : (start := start + encoder.width)]
             block[:] = encoder.encode(self._values(encoder, rows))
         return inputs
 
@@ -194,7 +266,7 @@ class TableData(PartyData[list[Encoder]]):
         if numeric or len(sizes) == 2:
             feature.order = sketcher.order(values)
         if numeric and len(sizes) > 2:
-            feature.amounts = sketcher.amounts(encoder.encode(values)[:, 0])
+            feature.amounts = sketcher.amounts(encoder.plain(values)[:, 0])
         # All columns whose values seldom repeat group the rows alike: one to a group.
         if (
             2 < len(sizes) <= (MOST_CODES if numeric else len(rows))
@@ -215,6 +287,17 @@ class TableData(PartyData[list[Encoder]]):
         if clashes := others & set(reasons.values()):
             raise MIVFLError(f"Group {min(clashes)!r} has the name of another column. Reword it.")
         return reasons
+
+    @cached_property
+    def _special(self) -> dict[str, list[float]]:
+        special = {}
+        for name, codes in self.reading.codes().items():
+            if not np.isfinite(numbers := as_numbers(np.array(codes, object))).all():
+                raise MIVFLError(
+                    f"{option('special')} takes numbers. For words in {name!r}, set --missing."
+                )
+            special[self._table.find(name, f"It is named in {option('special')}.")] = [*numbers]
+        return special
 
     @cached_property
     def _allowed(self) -> list[str]:
@@ -244,12 +327,13 @@ class TableData(PartyData[list[Encoder]]):
         column = self._column(name)
         kind = _KINDS[choice] if choice else column.kind(rows)
         if kind is None:
-            return fit_categories(name, column.cells[rows], insist=choice is not None)
+            cells = column.cells[rows]
+            return _profiled(fit_categories(name, cells, insist=choice is not None), cells)
         plain = column.plain(kind)
         parsed = self._parsed[name, kind == "date", plain.convention] = Parsed.of(plain)
         if not choice and kind == "numeric" and _is_serial(name, parsed.numbers):
             raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
-        encoder = fit_numbers(name, parsed.numbers[rows])
+        encoder = fit_numbers(name, parsed.numbers[rows], self._special.get(name, ()))
         encoder.dates = kind == "date"
         encoder.convention = plain.convention
         encoder.unit = plain.unit
@@ -266,13 +350,20 @@ class TableData(PartyData[list[Encoder]]):
     def _numbers(self, encoder: Numeric) -> Parsed:
         if (key := (encoder.name, encoder.dates, encoder.convention)) not in self._parsed:
             kind: Kind = "date" if encoder.dates else "numeric"
-            self._parsed[key] = Parsed.of(self._column(encoder.name).plain(kind, key[2]))
+            plain = self._column(encoder.name).plain(kind, key[2])
+            self._parsed[key] = Parsed.of(plain).with_answers(plain, encoder)
         if _changes_unit(encoder, self._parsed[key]):
             raise MIVFLError(
                 f"Column {encoder.name!r} of {self._table.name} has another currency or unit "
                 "than it had in training. Write it as it was then."
             )
         return self._parsed[key]
+
+
+def _profiled(encoder: Categorical, cells: Cells) -> Categorical:
+    values = encoder.values(cells)
+    encoder.profile = Profile.of(values, is_stray(cells, values))
+    return encoder
 
 
 def _on_cells(column: str, what: str) -> Note:
@@ -290,7 +381,11 @@ def _changes_unit(encoder: Numeric, parsed: Parsed) -> bool:
 
 def _is_serial(name: str, numbers: NDArray[np.float64]) -> bool:
     """Whether whole numbers never repeat, and either fill their range or are named like an ID."""
-    if not np.isfinite(numbers).all() or (numbers % 1).any() or len(set(numbers)) < len(numbers):
+    if (
+        not np.isfinite(numbers).all()
+        or (numbers % 1).any()
+        or len(np.unique(numbers)) < len(numbers)
+    ):
         return False
     dense = len(numbers) >= DENSE * (np.ptp(numbers) + 1)
     return len(numbers) > 10 and bool(

@@ -1,22 +1,34 @@
 """How a column becomes a feature's inputs. Encoders are fitted on training rows alone.
 
-Inputs are centred, so that a masked feature, which is all zeros, looks like an average one.
+An encoder with `bins` gives one input, the cell's position among them. Without, its inputs are
+centred, so that a masked feature, which is all zeros, looks like an average one.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from mivfl_flwr.config.reading import option
 from mivfl_flwr.io.tables import limits
-from mivfl_flwr.io.tables.cells import Cells, as_categories
+from mivfl_flwr.io.tables.cells import Cells, as_categories, mapped
+from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.party.encoders.profiles import Profile
 from mivfl_flwr.records import Array, Record
 
 ROWS_PER_BIN = 2000
 MOST_BINS = 10
 FEW_LEVELS, MOST_LEVELS = 32, 256
+
+YES_NO = {
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "ja", "oui", "sí", "si", "wahr", "vrai"), 1),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "nein", "non", "falsch", "faux"), 0),
+}
 
 Inputs = NDArray[np.float64]
 
@@ -28,24 +40,50 @@ _CONVENTIONS = {
 }
 
 
-class Numeric(Record):
+@dataclass(frozen=True)
+class Binning:
+    """How finely a method reads a table."""
+
+    most_points: int | None = None  # for all of a party's columns together
+    fewest_rows: int = 2  # in a category that has a flag of its own
+
+
+class ColumnEncoder(Record, ABC):
+    name: str
+    centre: Array  # of the plain inputs
+    bins: Bins | None = None
+    profile: Profile | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.bins else len(self.centre)
+
+    def encode(self, values: NDArray[np.float64]) -> Inputs:
+        return self.bins.positions(values)[:, None] if self.bins else self.plain(values)
+
+    @abstractmethod
+    def plain(self, values: NDArray[np.float64]) -> Inputs:
+        """Return centred inputs (n, len(centre))."""
+
+
+class Numeric(ColumnEncoder):
     """A clipped and standardised value, a ramp for each quantile bin, and a missing flag."""
 
     type: Literal["numeric"] = "numeric"
-    name: str
     low: float
     high: float
     mean: float
     deviation: float
     edges: Array  # of the bins, in standardised units; empty for a small table
     flags_missing: bool
-    centre: Array
+    special: list[float] = []  # codes that are no amounts; without bins they count as missing
     dates: bool = False  # whether the numbers are days since 1970
     convention: str | None = None  # the decimal mark or date order, for files that don't show it
     unit: str = ""  # the currency or "%" that training's cells had
 
     @classmethod
-    def fit(cls, name: str, numbers: NDArray[np.float64]) -> Self:
+    def fit(cls, name: str, values: NDArray[np.float64], special: Sequence[float] = ()) -> Self:
+        numbers = np.where(np.isin(values, special), np.nan, values)
         finite = numbers[np.isfinite(numbers)]
         low = np.quantile(finite, 0.01, method="higher")
         high = np.quantile(finite, 0.99, method="lower")
@@ -69,14 +107,35 @@ class Numeric(Record):
             edges=edges if len(edges) > 2 else np.empty(0),
             flags_missing=bool(np.isnan(numbers).any()),
             centre=np.empty(0),
+            special=list(special),
         )
+        encoder.profile = Profile.of(values, encoder.unseen(values))
         encoder.centre = np.nanmean(encoder._expand(numbers), axis=0)
         return encoder
 
     def describe(self) -> str:
         return ("dates" if self.dates else "numbers") + _CONVENTIONS.get(self.convention or "", "")
 
-    def encode(self, values: NDArray[np.float64]) -> Inputs:
+    @property
+    def is_flag(self) -> bool:
+        """Whether training held only 0 and 1, as far as their range and moments show."""
+        share = self.mean * (1 - self.mean)
+        return (self.low, self.high) == (-2, 3) and abs(self.deviation**2 - share) < 1e-9
+
+    def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Mark the values far outside training's range."""
+        return ((values < self.low) | (values > self.high)) & ~np.isin(values, self.special)
+
+    def amounts(self) -> NDArray[np.float64]:
+        """Return the standardised value at each point of its bins."""
+        assert self.bins
+        values = np.concatenate(
+            [self.bins.knots, self.bins.codes, [np.nan] * self.bins.flags_missing]
+        )
+        return self.plain(values)[:, 0]
+
+    def plain(self, values: NDArray[np.float64]) -> Inputs:
+        values = np.where(np.isin(values, self.special), np.nan, values) if self.special else values
         inputs = self._expand(values) - self.centre
         return np.nan_to_num(inputs, copy=False) if np.isnan(values).any() else inputs
 
@@ -86,32 +145,42 @@ class Numeric(Record):
         return np.hstack([value, ramps, *([np.isnan(value)] if self.flags_missing else [])])
 
 
-class Categorical(Record):
+class Categorical(ColumnEncoder):
     """One input for each level. A rare or unseen level encodes as "nothing known"."""
 
     type: Literal["categorical"] = "categorical"
-    name: str
     levels: list[str]  # "" is the level of missing cells
-    centre: Array
 
     @classmethod
-    def fit(cls, name: str, counts: Counter[str]) -> Self:
+    def fit(
+        cls, name: str, counts: Counter[str], most: int | None = MOST_LEVELS, fewest: int = 2
+    ) -> Self:
         # Ordered by count and then by first appearance, so that spelling changes nothing.
-        common = {level: n for level, n in counts.most_common(MOST_LEVELS) if n > 1}
-        shares = np.array(list(common.values())) / sum(common.values())
+        common = {level: n for level, n in counts.most_common(most) if n >= fewest}
+        shares = np.array(list(common.values())) / max(1, sum(common.values()))
         return cls(name=name, levels=list(common), centre=shares)
 
     def describe(self) -> str:
         return f"{len(self.levels)} categories"
 
     def values(self, cells: Cells) -> NDArray[np.float64]:
-        """Return the column as level numbers, with NaN for a rare or unseen level."""
-        numbers = {level: number for number, level in enumerate(self.levels)}
-        return np.array([numbers.get(cell, np.nan) for cell in as_categories(cells)], np.float64)
+        """Return the column as level numbers, with NaN for a rare or unseen level.
 
-    def encode(self, values: NDArray[np.float64]) -> Inputs:
-        one_hot = values[:, None] == np.arange(len(self.levels))
-        return np.where(np.isnan(values)[:, None], 0.0, one_hot - self.centre)
+        Where the levels are a yes and a no, any other spelling of those is as good.
+        """
+        numbers: dict[str, int] = {}
+        if sorted(YES_NO.get(level, -1) for level in self.levels if level) == [0, 1]:
+            meant = {YES_NO[level]: number for number, level in enumerate(self.levels) if level}
+            numbers = {word: meant[answer] for word, answer in YES_NO.items()}
+        numbers |= {level: number for number, level in enumerate(self.levels)}
+        return mapped(lambda cell: numbers.get(cell, np.nan), as_categories(cells), np.float64)
+
+    def amounts(self) -> NDArray[np.float64]:
+        return np.zeros(self.bins.points if self.bins else 0)
+
+    def plain(self, values: NDArray[np.float64]) -> Inputs:
+        one_hot = values[:, None] == np.arange(min(len(self.levels), MOST_LEVELS))
+        return np.where(np.isnan(values)[:, None], 0.0, one_hot - self.centre[:MOST_LEVELS])
 
 
 Encoder = Annotated[Numeric | Categorical, Field(discriminator="type")]
@@ -121,16 +190,19 @@ class Unusable(Exception):
     """A column cannot be a feature. The message completes "left out because it ..."."""
 
 
-def fit_numbers(name: str, numbers: NDArray[np.float64]) -> Numeric:
+def fit_numbers(name: str, numbers: NDArray[np.float64], special: Sequence[float] = ()) -> Numeric:
     """Fit an encoder to a column's training values, if they differ."""
-    if len(np.unique(numbers[np.isfinite(numbers)])) + np.isnan(numbers).any() < 2:
+    distinct = np.unique(numbers[np.isfinite(numbers)])
+    if len(distinct) + np.isnan(numbers).any() < 2:
         raise Unusable("is constant or empty in the training rows")
-    return Numeric.fit(name, numbers)
+    if np.isin(distinct, special).all():
+        raise Unusable(f"has only special values. Name it in {option('categorical')} instead")
+    return Numeric.fit(name, numbers, special)
 
 
 def fit_categories(name: str, cells: Cells, *, insist: bool = False) -> Categorical:
     """Fit an encoder to a column's training cells, if they can be learnt from."""
-    counts = Counter(as_categories(cells))
+    counts = count_levels(cells)
     if len(counts) < 2:
         raise Unusable("is constant or empty in the training rows")
     if not insist and len(counts) > max(FEW_LEVELS, (len(cells) - counts[""]) / 2):
@@ -140,3 +212,14 @@ def fit_categories(name: str, cells: Cells, *, insist: bool = False) -> Categori
     if len(encoder.levels) < 2:
         raise Unusable("has only one value that occurs twice in the training rows")
     return encoder
+
+
+def count_levels(cells: Cells) -> Counter[str]:
+    """Count the categories. In a yes/no column, all spellings count as the commonest."""
+    counts = Counter(as_categories(cells))
+    if not counts.keys() <= {"", *YES_NO}:
+        return counts
+    merged, spelt = Counter[str](), dict[int | None, str]()
+    for level, count in counts.most_common():
+        merged[spelt.setdefault(YES_NO.get(level), level)] += count
+    return merged

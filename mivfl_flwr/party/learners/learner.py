@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy
@@ -26,6 +27,10 @@ class Learner(ABC):
 
     def admit(self, policy: Policy) -> None:  # noqa: B027
         """Refuse to train under a policy that the method cannot keep to."""
+
+    def binning(self, request: m.Prepare) -> Binning | None:
+        """Say how to bin a table's columns, unless the method reads plain inputs."""
+        return None
 
     def start(self, model: PartyModel) -> None:  # noqa: B027
         """Check or complete a new model, once its encoders are fitted."""

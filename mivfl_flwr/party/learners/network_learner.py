@@ -2,20 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.models.binned import BinnedPredictor
 from mivfl_flwr.models.rows import Rows
-from mivfl_flwr.models.tensors import aside, repeatable, weights_of
+from mivfl_flwr.models.tensors import repeatable, weights_of
 from mivfl_flwr.party.devices import assigned_device
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.networks import backpropagation, explaining, rounds
+from mivfl_flwr.party.networks.binned import BinnedBuilder
 from mivfl_flwr.party.networks.builder import NetworkBuilder
 from mivfl_flwr.party.networks.texts import TextBuilder
 from mivfl_flwr.party.state import PreparedRows, Snapshot
@@ -38,7 +40,9 @@ class NetworkLearner(Learner):
         """Score each feature, or give zero where it is hidden: (n, d)."""
 
     def builder(self, model: PartyModel, dtype: torch.dtype = torch.float32) -> NetworkBuilder:
+        kind: type[NetworkBuilder]
         kind = TextBuilder if isinstance(model.encoders, Vocabulary) else NetworkBuilder
+        kind = BinnedBuilder if model.bins else kind
         return kind(model, self.network, self.context(model), dtype)
 
     def start(self, model: PartyModel) -> None:
@@ -97,11 +101,15 @@ def _apply(notices: Iterable[m.Notice], snapshot: Snapshot, builder: NetworkBuil
             case m.Mute(features=features):
                 snapshot.best.muted = features
             case m.Build(network=name, source=None):
-                with aside(name == m.JUDGE):
-                    snapshot.latest[name] = weights_of(builder.network(name))
+                snapshot.latest[name] = weights_of(builder.network(name))
             case m.Build(network=name, source=str(source)):
                 snapshot.latest[name] = snapshot.best.networks[source]
+            case m.Keep(network=name, share=share) if share < 1 and builder.model.bins:
+                predictor = cast(BinnedPredictor, builder.network(name, snapshot.latest[name]))
+                predictor.shrink(share)
+                snapshot.best.networks[name] = weights_of(predictor)
             case m.Keep(network=name):
                 snapshot.best.networks[name] = snapshot.latest[name]
             case m.Drop(network=name):
-                del snapshot.best.networks[name], snapshot.latest[name]
+                snapshot.best.networks.pop(name, None)
+                snapshot.latest.pop(name, None)

@@ -13,7 +13,7 @@ from mivfl_flwr.models import game
 from mivfl_flwr.models.gains import Background
 from mivfl_flwr.models.networks import Body, Explainer, OwnPredictor, Suppressor, TablePredictor
 from mivfl_flwr.models.rows import Rows
-from mivfl_flwr.models.tensors import loaded, repeatable
+from mivfl_flwr.models.tensors import aside, loaded, repeatable
 from mivfl_flwr.models.vision import ImagePredictor
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.keys import SharedKey
@@ -46,7 +46,8 @@ class NetworkBuilder:
     def network(self, name: str, weights: Weights | None = None) -> nn.Module:
         """Build a network with the given weights, or with new ones."""
         kinds = {m.EXPLAINER: self._explainer, m.SUPPRESSOR: Suppressor}
-        module: nn.Module = kinds.get(name, self._predictor)(self._groups())
+        with aside(weights is not None):  # so that one network's presence changes no other
+            module: nn.Module = kinds.get(name, self._predictor)(self._groups())
         try:
             if weights is not None:
                 loaded(module, weights)
@@ -57,6 +58,16 @@ class NetworkBuilder:
     def kept(self, name: str) -> nn.Module:
         """Build a network with its best weights."""
         return self.network(name, self.model.networks[name])
+
+    def without_contrasts(self) -> nn.Module:
+        """Build the predictor for measuring gains.
+
+        Redrawing one half of a difference would overstate it, so the server adds its gain.
+        """
+        predictor = self.kept(m.ALL)
+        if hasattr(predictor, "contrast"):
+            predictor.get_buffer("contrast").zero_()
+        return predictor
 
     def try_out(self) -> None:
         """Run the user's module on blank rows, so that its error can be passed on in full."""

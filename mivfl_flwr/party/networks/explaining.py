@@ -35,29 +35,49 @@ def best_scores(
     grouped = torch.zeros(rows.mask.shape[1], dtype=torch.bool)
     grouped[request.grouped] = True
     if request.signed:
-        scores = _effects(builder, rows, request.sensitivity, rows.mask > 0).float()
+        scores = _measure(request, builder, builder.kept(m.ALL), rows, rows.mask > 0)[1].float()
         scores = torch.where(grouped, scores, scores.clamp_min(0))
+    elif builder.model.exact:
+        return _exact_scores(request, builder, rows, score, grouped)
     else:
         scores = score(builder, rows, builder.tensor(request.sensitivity)).float()
     revealed = top_k_mask(scores * ~grouped, request.k) | grouped
     return m.Scores(scores=_rounded(scores * revealed), totals=_rounded(scores.double().sum(1)))
 
 
+def _exact_scores(
+    request: m.GetScores,
+    builder: NetworkBuilder,
+    rows: Rows,
+    score: Callable[[NetworkBuilder, Rows, Tensor], Tensor],
+    grouped: Tensor,
+) -> m.Scores:
+    """The explainer shortlists features, and their gains are measured on the predictor itself."""
+    estimates, listed = rows.mask, m.SHORTLIST * request.k
+    if (~grouped).sum() > listed:
+        estimates = score(builder, rows, builder.tensor(request.sensitivity))
+    wanted = top_k_mask(estimates * ~grouped, listed) | grouped
+    scores, effects = _measure(request, builder, builder.without_contrasts(), rows, wanted)
+    kept = builder.log_suppression(rows).exp()
+    scores, effects = scores * kept, effects * kept
+    totals = torch.where(wanted, scores, estimates).sum(1)
+    return m.Scores(scores=_rounded(scores), totals=_rounded(totals), sizes=_rounded(effects.abs()))
+
+
 def chosen_effects(request: m.GetEffects, builder: NetworkBuilder, rows: Rows) -> m.Effects:
     """Measure the chosen features' effects on the predictor itself."""
-    chosen, effects = torch.tensor(request.mask), None
-    if request.effects:
-        effects = _rounded(_effects(builder, rows, request.sensitivity, chosen))
+    chosen = torch.tensor(request.mask)
     masks = {m.SELECTED: chosen, m.UNSELECTED: ~chosen}
-    return m.Effects(
-        effects=effects,
-        outputs={
-            name: _outputs(builder, name, rows.showing(masks[name])) for name in request.predictors
-        },
-        judged=judged(request.judge, builder, builder.kept(m.JUDGE), rows)
-        if request.judge
-        else None,
+    reply = m.Effects(
+        effects=None,
+        outputs={n: _outputs(builder, n, rows.showing(masks[n])) for n in request.predictors},
     )
+    if request.effects:
+        wanted = chosen | (torch.arange(len(rows)) < request.sampled)[:, None]
+        reply.effects = _rounded(_measure(request, builder, builder.kept(m.ALL), rows, wanted)[1])
+    if request.judge:
+        reply.judged = judged(request.judge, builder, builder.kept(m.JUDGE), rows)
+    return reply
 
 
 def judged(
@@ -72,12 +92,20 @@ def judged(
     return _rounded(torch.stack([rows.showing(mask).outputs(judge) for mask in masks], 1))
 
 
-def _effects(
-    builder: NetworkBuilder, rows: Rows, sensitivity: NDArray[Any], wanted: Tensor
-) -> Tensor:
-    predictor, background = builder.kept(m.ALL), builder.background()
-    slopes = builder.tensor(sensitivity)
-    return gains.gains_and_effects(predictor, rows, slopes, background, wanted)[1]
+def _measure(
+    request: m.GetScores | m.GetEffects,
+    builder: NetworkBuilder,
+    predictor: nn.Module,
+    rows: Rows,
+    wanted: Tensor,
+) -> tuple[Tensor, Tensor]:
+    verdicts = gains.Verdicts(builder.tensor(request.sensitivity))
+    if joint := request.joint:
+        logits, jacobian = builder.tensor(joint.logits), builder.tensor(joint.jacobian)
+        verdicts = gains.Verdicts(
+            verdicts.sensitivity, logits, jacobian, torch.tensor(joint.classes)
+        )
+    return gains.gains_and_effects(predictor, rows, verdicts, builder.background(), wanted)
 
 
 def _outputs(builder: NetworkBuilder, predictor: str, rows: Rows) -> NDArray[Any]:

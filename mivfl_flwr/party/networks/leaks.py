@@ -29,9 +29,8 @@ def notes(
     for feature, encoder in enumerate(model.columns):
         own = inputs[:, groups == feature]
         # A number's first input is its value, and its last may flag it as missing.
-        order = np.lexsort(
-            [own[:, 0], own[:, -1]] if encoder.type == "numeric" else [own.argmax(1)]
-        )
+        one_hot = encoder.type == "categorical" and not encoder.bins
+        order = np.lexsort([own.argmax(1)] if one_hot else [own[:, 0], own[:, -1]])
         jumps = (np.diff(targets[order], axis=0) ** 2).mean(0).sum()
         if jumps < 2 * (1 - GIVEN_AWAY) * variance:
             text = (

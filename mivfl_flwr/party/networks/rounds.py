@@ -1,18 +1,22 @@
-"""A party's side of a round of local steps."""
+"""A party's side of a round: a Newton step on its additive logit, and local steps on the rest."""
 
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
-from mivfl_flwr.models import local_steps, objectives
+from mivfl_flwr.models import additive, local_steps
+from mivfl_flwr.models.binned import BinnedPredictor
+from mivfl_flwr.models.bins import UNKNOWN
+from mivfl_flwr.models.local_steps import LocalProblem
 from mivfl_flwr.models.rows import Rows
 from mivfl_flwr.models.tensors import weights_of
 from mivfl_flwr.party.networks import explaining, leaks
 from mivfl_flwr.party.networks.builder import NetworkBuilder
 from mivfl_flwr.party.state import PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.records import Weights
 
 
 def train(
@@ -22,44 +26,81 @@ def train(
     rows, reply = builder.rows(prepared.inputs), m.Outputs(outputs={})
     if m.ALL in request.predictors and m.ALL not in snapshot.best.networks:  # the first round
         reply.notes = leaks.notes(builder.model, prepared.inputs, request.rows, request.targets)
+    taught = rows[torch.tensor(request.rows)]
     for name, part in request.predictors.items():
-        predictor = builder.network(name, snapshot.latest[name])
-        if (feedback := part.feedback) and len(request.rows):
-            targets, logits = builder.tensor(request.targets), builder.tensor(feedback.logits)
-            builder.before_steps(predictor, batch := rows[torch.tensor(request.rows)], targets)
-            local_steps.fit_party(
-                predictor,
-                batch := _masked(batch, feedback.mask),
-                task=request.task,
-                targets=targets,
-                logits=logits,
-                weight=builder.tensor(feedback.weight),
-                jacobian=builder.tensor(feedback.jacobian),
-                parties=request.parties,
-                steps=feedback.steps,
-                rate=feedback.rate,
-            )
+        predictor = before = builder.network(name, snapshot.latest[name])
+        binned = isinstance(predictor, BinnedPredictor)
+        if (feedback := part.feedback) and len(taught):
+            problem = _problem(request, feedback, builder, taught)
+            if binned and part.newton:
+                steps = _newton(request, part.newton, snapshot, prepared)
+                before, predictor = (builder.network(name, weights) for weights in steps)
+            if not (binned and part.newton_only):
+                builder.before_steps(predictor, taught, problem.targets)
+                local_steps.fit_party(predictor, problem, before, feedback.steps, feedback.rate)
             if part.contrasted:
-                residuals = targets - objectives.expectation(request.task, logits)
-                reply.contrast_gradients[name] = _contrast(predictor, part, batch, residuals)
+                reply.contrast_gradients[name] = _contrast(predictor, part, problem)
             snapshot.latest[name] = weights_of(predictor)
-        reply.outputs[name] = _masked(rows, part.mask).outputs(predictor).numpy(force=True)
+        outputs = reply.outputs[name] = (
+            _masked(rows, part.mask).outputs(predictor).numpy(force=True)
+        )
+        if part.newton:
+            reply.outputs[m.ADDITIVE] = (
+                rows.outputs(predictor.additive_logits).numpy(force=True)
+                if isinstance(predictor, BinnedPredictor)
+                else outputs[:, : builder.model.logits]
+            )
     if request.judge:
         judge = builder.network(m.JUDGE, snapshot.latest[m.JUDGE])
         reply.judged = explaining.judged(request.judge, builder, judge, rows)
     return reply
 
 
-def _contrast(
-    predictor: nn.Module, part: m.PredictorRound, rows: Rows, residuals: Tensor
-) -> NDArray[Any]:
+def _problem(
+    request: m.Train, feedback: m.Feedback, builder: NetworkBuilder, rows: Rows
+) -> LocalProblem:
+    return LocalProblem(
+        task=request.task,
+        parties=request.parties,
+        rows=_masked(rows, feedback.mask),
+        targets=builder.tensor(request.targets),
+        logits=builder.tensor(feedback.logits),
+        weight=builder.tensor(feedback.weight).expand(len(rows), 1),
+        jacobian=builder.tensor(feedback.jacobian),
+    )
+
+
+def _newton(
+    request: m.Train, step: m.NewtonStep, snapshot: Snapshot, prepared: PreparedRows
+) -> list[Weights]:
+    """Return the predictor's weights once stretched, and after a step on its additive part."""
+    model, targets, logits = snapshot.best, request.targets.astype(float), step.logits.astype(float)
+    basis, positions = additive.Basis(model.bins), prepared.inputs[request.rows]
+    positions[:, model.muted] = UNKNOWN
+    matrix, dispersion = basis.matrix(positions), additive.dispersion(request.task, logits, targets)
+    problem = additive.Problem(
+        matrix, matrix.T @ targets, request.task, request.parties, dispersion
+    )
+    before = (snapshot.additive or basis.start(model.logits)).times(step.stretch)
+    after = snapshot.additive = additive.step(basis, before, problem, logits)
+    return [
+        snapshot.latest[m.ALL] | {"additive": basis.weights(fit.coefficients)}
+        for fit in (before, after)
+    ]
+
+
+def _contrast(predictor: nn.Module, part: m.PredictorRound, problem: LocalProblem) -> NDArray[Any]:
     """Update the weights of close columns, and return their mean products with the residuals."""
-    # A numeric feature's first input is its standardised value.
+    rows, residuals = problem.rows, problem.residuals()
+    # A numeric feature's first input is its standardised value, or gives it.
     inputs = torch.searchsorted(rows.groups, torch.tensor(part.contrasted))
+    values = rows.visible()
+    if isinstance(predictor, BinnedPredictor):
+        values = rows.outputs(lambda positions, _: predictor.standardised(positions))
     if part.contrast_updates is not None:
         weights = predictor.get_buffer("contrast")
         weights[inputs, : residuals.shape[1]] += weights.new_tensor(part.contrast_updates)
-    return (rows.visible()[:, inputs].T @ residuals / len(rows)).numpy(force=True)
+    return (values[:, inputs].T @ residuals / len(rows)).numpy(force=True)
 
 
 def _masked(rows: Rows, mask: NDArray[Any] | None) -> Rows:

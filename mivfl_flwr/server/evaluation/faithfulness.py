@@ -22,6 +22,7 @@ from mivfl_flwr.server.state import ExplainedRows, JudgeResults, TrainingSet
 
 FEWEST_ROWS = 20  # of the test rows, that a party must hold to be judged
 MOST_MASKS = 20_000
+CLEARLY = 0.01  # of the loss, by which a fixed list must surely be better to draw a warning
 LEAST_WORTH = 0.0005  # of the headline score: less is no gain, however certain
 LEAST_LOSS_SHARE = 0.05  # or of the loss, for a score that is already at its ceiling
 
@@ -34,8 +35,7 @@ def of_reasons(model: ServerModel, found: JudgeResults, truth: NDArray[Any]) -> 
     for name, own in scored.items():
         excess, bounds = own.less(scored[m.SELECTED], scoring.error(target))
         metrics[name] = own.scores | {"excess_loss": excess, "excess_interval": bounds}
-    fixed = (model.columns[model.leads()[slot]] for slot in found.fixed)
-    metrics[FIXED]["columns"] = [{"party": c.party, "feature": c.reason} for c in fixed]
+    metrics[FIXED]["columns"] = model.named(found.fixed)
     return metrics
 
 
@@ -81,15 +81,14 @@ def add_worth(
         own |= {"worth": worth, "interval": bounds, "without": without.scores, "verdict": verdict}
 
 
-def warnings(faithfulness: Metrics | None, wanted: bool) -> list[dict[str, str]]:
+def warnings(faithfulness: Metrics | None, wanted: bool, loss: str) -> list[dict[str, str]]:
     if faithfulness is None:
         why = "a party's policy withholds effects" if wanted else "it is off"
         text = f"The explanations are untested: there is no judge, because {why}."
         return [{"kind": "unjudged", "text": text}]
-    low, high = faithfulness[FIXED]["excess_interval"]
-    how, theirs = ("worse", "better than") if high < 0 else ("no better", "as well as")
     text = (
-        f"The explanations are {how} than a fixed list: the same columns for everyone "
-        f"predict {theirs} each row's own."
+        "The explanations are worse than a fixed list: the same columns for everyone "
+        "predict better than each row's own."
     )
-    return [{"kind": "fixed_list", "text": text}] if low <= 0 else []
+    clearly = faithfulness[FIXED]["excess_interval"][1] < -CLEARLY * faithfulness[m.SELECTED][loss]
+    return [{"kind": "fixed_list", "text": text}] if clearly else []

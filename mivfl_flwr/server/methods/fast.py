@@ -10,6 +10,8 @@ from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 
 class Fast(Method):
     head = "interaction"
+    products = True
+    settings = {"head", "rounds", "masked_rounds", "explainer_steps"}
 
     def training(self, settings: Settings) -> Stages:
         return [

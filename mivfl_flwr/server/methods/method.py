@@ -5,20 +5,41 @@ from typing import Any, ClassVar
 
 from mivfl_flwr.config.settings import HeadKind, Settings
 from mivfl_flwr.methods import server_class
+from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.server.stages.explaining import MeasureEffects, Predict, SelectTopK, SelectToward
 from mivfl_flwr.server.stages.stage import Stage
 
 Stages = list[Stage[Any]]
+
+OPTIONAL = {  # the settings that some runs have no use for
+    *("head", "rounds", "masked_rounds", "explainer_steps", "label_bounds", "same_row"),
+    *("steps", "adversary_weight", "sampler", "contributions", "hinge", "warm_start"),
+}
 
 
 class Method(ABC):
     """The stages that follow the alignment of rows. A checkpoint stores its place among them."""
 
     head: ClassVar[HeadKind] = "additive"  # unless the settings choose
+    products: ClassVar[bool] = False  # whether an interaction is a `ProductHead`
+    settings: ClassVar[set[str]] = set()  # those of OPTIONAL that it reads
 
     @abstractmethod
     def training(self, settings: Settings) -> Stages:
         """Return the stages from the parties' encoding of their rows to a trained model."""
+
+    def ignored(self, settings: Settings) -> list[Note]:
+        """Warn of settings that were changed to no effect."""
+        adversarial = {"steps", "same_row"} if settings.suppression == "adversarial" else set()
+        noise = {"label_bounds"} if isinstance(settings.label_epsilon, float) else set()
+        changed = settings.model_dump(exclude_defaults=True).keys() & OPTIONAL
+        return [
+            warning(
+                "ignored",
+                f"`{name.replace('_', '-')}` has no effect in this {settings.method} run.",
+            )
+            for name in sorted(changed - self.settings - adversarial - noise)
+        ]
 
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         """Return the stages that fill `state.explained`. Training ends with them too."""

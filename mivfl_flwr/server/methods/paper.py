@@ -10,6 +10,11 @@ from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 
 
 class Paper(Method):
+    settings = {
+        *("head", "masked_rounds", "steps", "adversary_weight"),
+        *("sampler", "contributions", "hinge", "warm_start"),
+    }
+
     def training(self, settings: Settings) -> Stages:
         return [
             SuppressSharedColumns(),

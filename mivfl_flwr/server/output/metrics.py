@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.evaluation import drift, evidence, faithfulness, scoring
+from mivfl_flwr.server.evaluation import drift, evidence, faithfulness, fidelity, scoring
 from mivfl_flwr.server.evaluation.evidence import Metrics
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
@@ -125,8 +125,10 @@ def _evidence(state: State, truth: NDArray[Any]) -> Metrics:
         judged["mask_alone"] = scoring.score(model.target, alone, truth)
         faithfulness.add_worth(parties, model.target, judge, explained, truth)
         curve = [{"k": k, "loss": loss} for k, loss in sorted(judge.curve.items())]
-    found["warnings"] += faithfulness.warnings(judged, model.settings.judge)
+    found["warnings"] += faithfulness.warnings(judged, model.settings.judge, found["loss"])
     found["warnings"] += evidence.party_warnings(parties, len(judge.rows if judge else truth))
+    signed = not state.alignment.withholding("effects")
+    found["fidelity"] = fidelity.measure(model, explained) if signed else None
     return found | {"faithfulness": judged, "parties": parties, "k_curve": curve}
 
 

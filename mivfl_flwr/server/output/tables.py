@@ -58,9 +58,12 @@ def split(alignment: AlignedRows) -> pd.DataFrame:
     return pd.DataFrame({"id": ids, "split": np.array(SPLIT_NAMES)[alignment.split]})
 
 
-def columns(model: ServerModel) -> pd.DataFrame:
+def columns(model: ServerModel, drift: pd.DataFrame | None = None) -> pd.DataFrame:
+    """List the features. Their missing shares are training's, unless `drift` has later ones."""
+    later = {} if drift is None else drift.set_index(["party", "feature"])["missing"].to_dict()
+    missing = {(c.party, c.name): 1 - c.filled for c in model.columns} | later
     lines = [
-        (c.party, c.name, c.type, c.read_as, round(1 - c.filled, 6), c.group or "")
+        (c.party, c.name, c.type, c.read_as, round(missing[c.party, c.name], 6), c.group or "")
         for c in model.columns
     ]
     return pd.DataFrame(lines, columns=["party", "feature", "type", "read_as", "missing", "group"])

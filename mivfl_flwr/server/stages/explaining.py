@@ -13,10 +13,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mivfl_flwr.models.head import sensitivities
-from mivfl_flwr.models.selection import top_k
+from mivfl_flwr.models.head import Head, linearise, sensitivities
+from mivfl_flwr.models.objectives import verdict_classes
+from mivfl_flwr.models.selection import top_k, top_k_mask
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.evaluation import judge
+from mivfl_flwr.server.evaluation import fidelity, judge
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect, expect_outputs, expect_scores
 from mivfl_flwr.server.rows import ByParty, HeldRows
@@ -49,12 +50,15 @@ class Predict(Stage[m.Outputs]):
         head, toward = model.head(model.heads[m.ALL]).double(), model.target.side(explained.toward)
         for party, own in zip(model.parties, sensitivities(head, outputs, toward), strict=True):
             explained.sensitivities[party] = explained.at(party, own.float().numpy())
+        if model.target.logits > 1:
+            explained.joint = _joint(explained, head, outputs, toward)
+        explained.drift = {party: reply.drift for party, reply in replies.items()}
         return True
 
 
 @dataclass
 class SelectTopK(Stage[m.Scores]):
-    """Take the global top k of the parties' best scores."""
+    """Take the global top k of the parties' best scores, among the row's largest effects."""
 
     k: int | None = None  # the model's own, unless given
 
@@ -69,6 +73,7 @@ class SelectTopK(Stage[m.Scores]):
             party: m.GetScores(
                 ids=state.explained.ids_at(party),
                 sensitivity=state.explained.sensitivities[party],
+                joint=state.explained.joint.get(party),
                 k=self.k or state.model.k,
                 grouped=_grouped(state.model, party),
                 signed=self.signed,
@@ -90,8 +95,16 @@ class SelectTopK(Stage[m.Scores]):
         total = _summed(
             state.explained, {p: reply.totals * share[p] for p, reply in replies.items()}
         )
-        lifts, available = state.model.lifts(), state.model.available(state.explained.held)
-        self._choose(state, replies, scores + lifts, total + lifts.sum(), available)
+        lifts, eligible = state.model.lifts(), state.model.available(state.explained.held)
+        if any(reply.sizes is not None for reply in replies.values()):
+            sizes = {p: r.scores if r.sizes is None else r.sizes for p, r in replies.items()}
+            effects = _by_slot(state.model, state.explained, sizes) + lifts
+            eligible &= TextParties(state.model, state.alignment.terms).eligible(
+                state.explained, replies
+            )
+            listed = m.SHORTLIST * (self.k or state.model.k)
+            eligible &= top_k_mask(effects.masked_fill(~eligible, -1), listed)
+        self._choose(state, replies, scores + lifts, total + lifts.sum(), eligible)
         return True
 
     def _choose(
@@ -143,7 +156,9 @@ class MeasureEffects(Stage[m.Effects]):
             party: m.GetEffects(
                 ids=explained.ids_at(party),
                 sensitivity=explained.sensitivities[party],
+                joint=explained.joint.get(party),
                 mask=explained.at(party, masks[party].numpy()),
+                sampled=int(explained.held[party][: fidelity.sampled_rows(state)].sum()),
                 effects=state.alignment.terms[party].effects,
                 predictors=_masked_predictors(state.model, state.explained),
                 judge=query.request(party) if query else None,
@@ -170,11 +185,9 @@ class MeasureEffects(Stage[m.Effects]):
         known = {
             p: r.effects for p, r in replies.items() if terms[p].effects and r.effects is not None
         }
-        explained.effects = (
-            _by_slot(state.model, state.explained, known)
-            .gather(1, torch.tensor(explained.slots))
-            .numpy()
-        )
+        effects = _by_slot(state.model, explained, known)
+        explained.effects = effects.gather(1, torch.tensor(explained.slots)).numpy()
+        explained.sampled = effects[: fidelity.sampled_rows(state)].numpy().copy()
         for name in _masked_predictors(state.model, state.explained):
             _join(
                 state.model,
@@ -190,6 +203,24 @@ class MeasureEffects(Stage[m.Effects]):
         if not (state.judge and state.judge.fixed):
             return None
         return judge.on_test_rows(state.model, state.explained, state.judge.fixed)
+
+
+def _joint(
+    rows: HeldRows, head: Head, outputs: list[Tensor], toward: int | None
+) -> dict[str, m.JointLogits]:
+    logits, jacobians = linearise(head, outputs)
+    weights = head.weights_by_row(outputs).detach()[:, None].expand(*logits.shape, -1)
+    classes = verdict_classes(logits, toward).numpy()
+    return {
+        party: m.JointLogits(
+            logits=rows.at(party, logits.numpy()),
+            jacobian=rows.at(
+                party, torch.cat([weights[..., [i]], jacobians[i]], 2).float().numpy()
+            ),
+            classes=rows.at(party, classes),
+        )
+        for i, party in enumerate(rows.held)
+    }
 
 
 def _grouped(model: ServerModel, party: str) -> list[int]:

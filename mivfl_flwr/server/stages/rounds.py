@@ -10,10 +10,12 @@ from torch import Tensor
 
 from mivfl_flwr.models import head as heads
 from mivfl_flwr.models import objectives
+from mivfl_flwr.models.additive import intercept
 from mivfl_flwr.models.local_steps import BATCH
 from mivfl_flwr.models.tensors import weights_of
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server import absence, contrasts
+from mivfl_flwr.records import Weights
+from mivfl_flwr.server import absence
 from mivfl_flwr.server.evaluation import judge
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect_outputs
@@ -22,11 +24,11 @@ from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import Fit, State, TrainingSet
 
 # Local work starts near one pass over the rows, and grows while validation improves.
-FEWEST_STEPS, MOST_FIRST_STEPS, MOST_STEPS, GROWTH = 8, 80, 150, 1.25
-SLOWEST, FASTEST = 0.006, 0.012  # the first learning rate, from a small table to a large one
+FEWEST_STEPS, MOST_FIRST_STEPS, MOST_STEPS, GROWTH = 16, 24, 60, 1.15
+RATE = 0.01
 COOLING = 0.7  # of the rate, after a round in which the training loss rose
+SEARCH_ROUNDS = 3  # the last ones, in which the judge looks for the best fixed list
 MOST_JACOBIAN = 4_000_000  # numbers sent to a party in a round; rows are sampled past it
-MANY_PARTIES = 10
 
 Masks = Mapping[str, NDArray[Any] | None]
 
@@ -36,25 +38,23 @@ class LocalRounds(Stage[m.Outputs]):
 
     reply = m.Outputs
 
-    def begin(self, state: State, name: str, *, interacts: bool = True) -> None:
-        """Start a predictor from nothing."""
-        training = state.training
-        steps = np.clip(training.is_train.sum() / BATCH, FEWEST_STEPS, MOST_FIRST_STEPS)
-        rate = np.interp(steps, [FEWEST_STEPS, MOST_FIRST_STEPS], [SLOWEST, FASTEST])
-        head = state.model.new_head(training.targets[training.is_train])
-        training.fits[name] = Fit(
-            head=head, steps=steps, rate=rate, interacts=interacts, fresh=True
-        )
-        state.notify(m.Build(network=name))
+    def adapt(self, state: State, name: str) -> None:
+        """Start a predictor from the all-features one. Adapting it takes few and small steps."""
+        steps = max(FEWEST_STEPS, first_steps(state.training) * 0.75)
+        state.training.fits[name] = Fit(head=state.model.heads[m.ALL], steps=steps, rate=RATE / 2)
+        state.notify(m.Build(network=name, source=m.ALL))
 
     def slots(self, state: State, step: int) -> dict[str, Tensor]:
         """Return, for each masked predictor, the slots (n, S) shown in the reply to `step`."""
-        if state.judge is None:
+        if m.JUDGE not in state.training.fits:
             return {}
         return {m.JUDGE: judge.random_masks(state.model, state.training.is_train, step)}
 
     def requests(self, state: State) -> Mapping[str, m.Train]:
-        model, training, rows = state.model, state.training, _sample(state.model, state.training)
+        return self.requests_on(state, sample(state.model, state.training))
+
+    def requests_on(self, state: State, rows: NDArray[np.int32]) -> dict[str, m.Train]:
+        model, training = state.model, state.training
         shown, showing = self._masks(state, state.step - 1), self._masks(state, state.step)
         seen, query = absence.thinned(model, training, state.step).among(rows), self._query(state)
         feedback = {
@@ -88,16 +88,21 @@ class LocalRounds(Stage[m.Outputs]):
         training, seen = state.training, absence.thinned(state.model, state.training, state.step)
         for name in _judge_last(training):
             outputs = {p: training.spread(p, reply.outputs[name]) for p, reply in replies.items()}
-            if _aggregate(state.model, training, name, outputs, seen):
-                state.notify(m.Keep(network=name))
+            self.validate(state, name, _aggregate(state.model, training, name, outputs, seen))
         if state.judge and (query := self._query(state)):
             judge.search(state.judge, training, query, {p: r.judged for p, r in replies.items()})
         return state.round + 1 == self.rounds(state)
 
+    def validate(self, state: State, name: str, logits: Tensor) -> None:
+        """Keep a predictor if its logits (n, C) have the best validation loss so far."""
+        training, fit = state.training, state.training.fits[name]
+        if training.improved(name, validation_loss(state.model, training, logits)):
+            keep(state, name, fit.head, fit.outputs)
+
     def _query(self, state: State) -> judge.JudgeQuery | None:
         """Return this round's questions to the judge. They need the explainers' scores."""
         model, training, left = state.model, state.training, self.rounds(state) - state.round
-        if not (state.judge and training.scores.size and left <= model.settings.masked_rounds):
+        if not (state.judge and training.scores.size and left <= SEARCH_ROUNDS):
             return None
         return judge.on_validation_rows(model, training, state.judge.fixed, last=left == 1)
 
@@ -111,16 +116,35 @@ class LocalRounds(Stage[m.Outputs]):
         }
 
 
+def first_steps(training: TrainingSet) -> float:
+    return float(np.clip(training.is_train.sum() / BATCH, FEWEST_STEPS, MOST_FIRST_STEPS))
+
+
+def validation_loss(model: ServerModel, training: TrainingSet, logits: Tensor) -> float:
+    rows = ~training.is_train
+    return objectives.loss(
+        model.target.task, logits[rows], torch.tensor(training.targets[rows])
+    ).item()
+
+
+def keep(state: State, name: str, head: Weights, outputs: ByParty, share: float = 1.0) -> None:
+    """Make a predictor's latest round its best, and give the next one more steps."""
+    fit = state.training.fits[name]
+    state.model.heads[name], fit.best_outputs = head, outputs
+    fit.steps = min(fit.steps * GROWTH, MOST_STEPS)
+    state.notify(m.Keep(network=name, share=share))
+
+
 def _judge_last(training: TrainingSet) -> list[str]:
     """The others draw their random numbers first, so they are the same with or without it."""
     return sorted(training.fits, key=lambda name: name == m.JUDGE)
 
 
-def _sample(model: ServerModel, training: TrainingSet) -> NDArray[np.int32]:
+def sample(model: ServerModel, training: TrainingSet) -> NDArray[np.int32]:
     """Choose the training rows of this round."""
     rows = np.flatnonzero(training.is_train).astype(np.int32)
     most = MOST_JACOBIAN // (model.target.logits * max(model.embedding, 1))
-    return np.sort(rows[torch.randperm(len(rows)).numpy()[: min(most, 2 * MOST_STEPS * BATCH)]])
+    return np.sort(rows[torch.randperm(len(rows)).numpy()[:most]])
 
 
 def _feedback(
@@ -152,30 +176,24 @@ def _feedback(
 
 def _aggregate(
     model: ServerModel, training: TrainingSet, name: str, outputs: ByParty, seen: HeldRows
-) -> bool:
-    """Fit a predictor's head to new outputs, and say whether validation improved."""
-    fit = training.fits[name]
-    task = model.target.task
-    parts = (training.is_train, ~training.is_train)
-    taught, held_out = (absence.thin(model.in_order(outputs, r), seen.among(r)) for r in parts)
-    targets, held_out_targets = (torch.tensor(training.targets[rows]) for rows in parts)
-    head = model.head(fit.head)
-    # On a small table, fitting the weights would only add overconfidence, unless there are so
-    # many parties that their damped moves take too long to add up.
-    wanted = len(targets) >= heads.LARGE or len(model.parties) > MANY_PARTIES
-    if wanted and not contrasts.in_use(training):
-        heads.fit_weights(head, taught, task, targets)
-    if fit.interacts and model.embedding:
+) -> Tensor:
+    """Fit a predictor's head to new outputs, and return its logits (n, C)."""
+    fit, task, rows = training.fits[name], model.target.task, training.is_train
+    head, thinned = model.head(fit.head), absence.thin(model.in_order(outputs), seen)
+    taught, targets = [h[rows] for h in thinned], torch.tensor(training.targets[rows])
+    if fit.fresh:
+        head.standardise(taught)
+    if model.embedding:
         heads.fit_interaction(head, taught, task, targets)
     if model.for_absence:
         heads.fit_stand_ins(head, taught, task, targets)
     with torch.no_grad():
-        fitted = objectives.loss(task, head(taught), targets).item()
-        validated = objectives.loss(task, head(held_out), held_out_targets).item()
+        logits: Tensor = head(thinned)
+        shift = intercept(task, logits[rows].numpy(), training.targets[rows].mean(0))
+        head.bias.add_(torch.tensor(shift))
+        logits += torch.tensor(shift)
+    fitted = objectives.loss(task, logits[rows], targets).item()
     if fit.loss is not None and fitted > fit.loss:
         fit.rate *= COOLING
     fit.head, fit.outputs, fit.fresh, fit.loss = weights_of(head), outputs, False, fitted
-    if improved := training.improved(name, validated):
-        model.heads[name], fit.best_outputs = fit.head, outputs
-        fit.steps = min(fit.steps * GROWTH, MOST_STEPS)
-    return improved
+    return logits

@@ -13,9 +13,9 @@ from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
 from mivfl_flwr.server import absence
 from mivfl_flwr.server.replies import expect_scores
-from mivfl_flwr.server.stages.rounds import FEWEST_STEPS, SLOWEST, LocalRounds
+from mivfl_flwr.server.stages.rounds import LocalRounds
 from mivfl_flwr.server.stages.stage import Stage
-from mivfl_flwr.server.state import Fit, State
+from mivfl_flwr.server.state import State
 
 TEMPERATURE = 0.5
 
@@ -62,16 +62,9 @@ class GlobalGumbelTopK(LocalRounds):
     title = "Training on selected columns"
 
     def enter(self, state: State) -> None:
-        """Start from the all-features predictor. Adapting it takes fewer and smaller steps."""
-        source = state.training.fits.pop(m.ALL)
-        for name in (m.SELECTED, m.UNSELECTED):
-            state.training.fits[name] = Fit(
-                head=state.model.heads[m.ALL],
-                steps=max(FEWEST_STEPS, source.steps / 3),
-                rate=SLOWEST,
-                interacts=source.interacts,
-            )
-            state.notify(m.Build(network=name, source=m.ALL))
+        del state.training.fits[m.ALL]
+        for name in (m.SELECTED, m.UNSELECTED, *([m.JUDGE] if state.judge else [])):
+            self.adapt(state, name)
 
     def rounds(self, state: State) -> int:
         return state.model.settings.masked_rounds

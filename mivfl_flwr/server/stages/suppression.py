@@ -11,7 +11,7 @@ from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.models import sketches
-from mivfl_flwr.notes import info
+from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import contrasts
 from mivfl_flwr.server.model import Column, ServerModel
@@ -56,6 +56,7 @@ class SuppressSharedColumns(Stage[m.Prepared]):
                     c for p, c in _addressed(model, model.settings.exclude) if p in (None, party)
                 ],
                 dry=self.dry,
+                adversarial=model.settings.suppression == "adversarial",
                 method=model.settings.method,
                 seed=model.settings.seed,
                 logits=model.target.logits,
@@ -67,7 +68,8 @@ class SuppressSharedColumns(Stage[m.Prepared]):
     def check(self, state: State, party: str, reply: m.Prepared) -> None:
         if not 0 < len({feature.name for feature in reply.features}) == len(reply.features):
             raise BadReply(party, "It sent no features, or two with one name.")
-        for bits in (bits for f in reply.features for bits in (f.order, f.amounts, f.grouping)):
+        features = reply.features + reply.sketched_exclusions
+        for bits in (bits for f in features for bits in (f.order, f.amounts, f.grouping)):
             if bits is not None and (bits.dtype, bits.shape) != sketches.LAYOUT:
                 raise BadReply(party, "It sent a malformed sketch.")
 
@@ -77,9 +79,7 @@ class SuppressSharedColumns(Stage[m.Prepared]):
         features = [feature for reply in replies.values() for feature in reply.features]
         _check_exclusions(model, replies)
         model.excluded = {party: reply.excluded for party, reply in replies.items()}
-        for party, reply in replies.items() if model.settings.exclude else ():
-            text = f"Excluded: {', '.join(map(repr, reply.excluded)) or 'nothing'}."
-            state.notes.append(info("excluded", text, party=party))
+        state.notes += _exclusion_notes(replies, owners, features)
         keepers, muted = group(features, _preferences(model, owners, features))
         if model.for_absence:  # a copy stands in where its keeper's party lacks the row
             muted = [mute and owners[i] == owners[keepers[i]] for i, mute in enumerate(muted)]
@@ -102,6 +102,7 @@ class SuppressSharedColumns(Stage[m.Prepared]):
             text = "Too few rows are held by every party to look for shared columns."
             state.notes.append(info("shared", text))
         state.notes += TextParties(model, state.alignment.terms).notes()
+        state.training.binned = all(reply.binned for reply in replies.values())
         state.training.contrasts = contrasts.among(features, model)
         model.k = model.checked_k(model.settings.k)
         for party in replies:
@@ -134,6 +135,27 @@ def _check_exclusions(model: ServerModel, replies: Mapping[str, m.Prepared]) -> 
             )
 
 
+def _exclusion_notes(
+    replies: Mapping[str, m.Prepared], owners: Sequence[str], features: Sequence[m.Feature]
+) -> list[Note]:
+    """Say where exclusions matched, and warn of the copies that stay in the model."""
+    notes = [
+        info("excluded", f"Excluded: {', '.join(map(repr, reply.excluded))}.", party=party)
+        for party, reply in replies.items()
+        if reply.excluded
+    ]
+    excluded = [(p, gone) for p, reply in replies.items() for gone in reply.sketched_exclusions]
+    close = _compare([*features, *(gone for _, gone in excluded)])[1] if excluded else np.eye(0)
+    for kept, place in np.argwhere(close[: len(features), len(features) :]):
+        (party, gone), name = excluded[place], features[kept].name
+        text = (
+            f"column {name!r} says the same as {gone.name!r} at party {party!r}, which is "
+            "excluded, and it stays in the model. Exclude it too."
+        )
+        notes.append(warning("excluded", text, party=owners[kept], column=name))
+    return notes
+
+
 def _preferences(
     model: ServerModel, owners: Sequence[str], features: Sequence[m.Feature]
 ) -> NDArray[np.int64]:
@@ -158,15 +180,8 @@ def group(features: Sequence[m.Feature], preferences: Any = 0) -> tuple[list[int
     The preferred column keeps a group, then the fullest, then the first. A member must resemble the
     keeper itself, so that a chain of neighbours never joins two distinct columns.
     """
-    # The likeness of groupings falls about as the square of a correlation.
-    likeness = np.maximum(
-        np.abs(_likeness([feature.order for feature in features])),
-        np.sqrt(_likeness([feature.grouping for feature in features]).clip(0)),
-    )
-    filled = np.array([feature.filled for feature in features]).clip(1e-9)
-    emptier, fuller = np.minimum.outer(filled, filled), np.maximum.outer(filled, filled)
-    bar = CLOSE * np.sqrt(emptier / fuller).clip(FILL_ALLOWANCE) - GAP_SLACK * (emptier < 1)
-    close = likeness >= bar
+    likeness, close = _compare(features)
+    filled = np.array([feature.filled for feature in features])
     keepers, muted = list(range(len(features))), [False] * len(features)
     leaders: list[int] = []
     live: list[int] = []
@@ -180,6 +195,19 @@ def group(features: Sequence[m.Feature], preferences: Any = 0) -> tuple[list[int
         else:
             leaders.append(i)
     return keepers, muted
+
+
+def _compare(features: Sequence[m.Feature]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return how alike each two features are, and whether they are close: (D, D)."""
+    # The likeness of groupings falls about as the square of a correlation.
+    likeness = np.maximum(
+        np.abs(_likeness([feature.order for feature in features])),
+        np.sqrt(_likeness([feature.grouping for feature in features]).clip(0)),
+    )
+    filled = np.array([feature.filled for feature in features]).clip(1e-9)
+    emptier, fuller = np.minimum.outer(filled, filled), np.maximum.outer(filled, filled)
+    bar = CLOSE * np.sqrt(emptier / fuller).clip(FILL_ALLOWANCE) - GAP_SLACK * (emptier < 1)
+    return likeness, likeness >= bar
 
 
 def _likeness(bits: Sequence[sketches.Bits | None]) -> NDArray[np.float64]:

@@ -12,7 +12,13 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from sklearn import ensemble, metrics
+from sklearn import metrics
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import Tensor, nn
 
 from mivfl_flwr.errors import MIVFLError
@@ -24,6 +30,11 @@ from simulations.experiments.mivfl_paper.federated import identification, labels
 
 LIBRARIES = ("captum", "lime", "shap")
 EPOCHS = 40
+SCORERS = {  # the first of each chooses
+    "binary": {"auroc": "roc_auc", "auprc": "average_precision", "accuracy": "accuracy"},
+    "multiclass": {"accuracy": "accuracy"},
+    "regression": {"r2": "r2"},
+}
 
 
 def missing_libraries() -> list[str]:
@@ -39,22 +50,48 @@ def require_libraries() -> None:
 
 
 def boosting(data: VerticalData, seed: int) -> dict[str, float]:
-    """Score scikit-learn's gradient boosting, fitted to the training and validation rows."""
-    split, task = split_of(data, seed)
-    test = split == TEST
-    text = data.features.select_dtypes(exclude="number").columns
-    x, y = data.features.astype(dict.fromkeys(text, "category")), data.labels
-    if task == "regression":
-        regressor = ensemble.HistGradientBoostingRegressor(random_state=seed)
-        return {"r2": regressor.fit(x[~test], y[~test]).score(x[test], y[test])}
+    """Score scikit-learn's gradient boosting, with the best of a few shapes of tree."""
+    regression = split_of(data, seed)[1] == "regression"
+    kind = HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier
     # Its default stops early only on large tables, and overfits small ones.
-    model = ensemble.HistGradientBoostingClassifier(random_state=seed, early_stopping=True)
-    scores = {"accuracy": model.fit(x[~test], y[~test]).score(x[test], y[test])}
-    if task == "binary":
-        ranks = model.decision_function(x[test])
-        scores["auroc"] = metrics.roc_auc_score(y[test], ranks)
-        scores["auprc"] = metrics.average_precision_score(y[test], ranks)
-    return scores
+    slow = {"learning_rate": 0.05, "max_iter": 600, "early_stopping": True, "n_iter_no_change": 20}
+    options: list[dict[str, Any]] = [
+        {},
+        {"early_stopping": True},
+        slow,
+        slow | {"max_leaf_nodes": 8},
+    ]
+    text = data.features.select_dtypes(exclude="number").columns
+    x = data.features.astype(dict.fromkeys(text, "category"))
+    return _best([kind(random_state=seed, **own) for own in options], x, data, seed)
+
+
+def linear(data: VerticalData, seed: int) -> dict[str, float]:
+    """Score ridge or logistic regression on standardised and one-hot columns."""
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    encode = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
+    )
+    regression = split_of(data, seed)[1] == "regression"
+    models = [
+        Ridge(penalty) if regression else LogisticRegression(C=1 / penalty, max_iter=500)
+        for penalty in (0.1, 1, 10, 100)
+    ]
+    return _best([make_pipeline(encode, model) for model in models], data.features, data, seed)
+
+
+def _best(models: list[Any], x: pd.DataFrame, data: VerticalData, seed: int) -> dict[str, float]:
+    """Choose on the validation rows, fit again with those too, and score the test rows."""
+    (split, task), y = split_of(data, seed), data.labels
+    scorers = SCORERS[task]
+
+    def scores(model: Any, taught: NDArray[Any], scored: NDArray[Any]) -> dict[str, float]:
+        model.fit(x[taught], y[taught])
+        return {n: metrics.get_scorer(s)(model, x[scored], y[scored]) for n, s in scorers.items()}
+
+    best = max(models, key=lambda m: [*scores(m, split == TRAIN, split == VALIDATION).values()])
+    return scores(best, split != TEST, split == TEST)
 
 
 def attributions(data: VerticalData, seed: int, counts: Mapping[str, int]) -> dict[str, float]:

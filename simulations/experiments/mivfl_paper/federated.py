@@ -10,7 +10,7 @@ import pandas as pd
 
 from mivfl_flwr import PartyClient, Policy, Settings
 from mivfl_flwr.io.results import Results
-from mivfl_flwr.local import direct
+from mivfl_flwr.local import side_by_side
 from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.server.labels.labels import Labels
@@ -38,8 +38,11 @@ def measure(data: VerticalData, **settings: Any) -> dict[str, Any]:
 def train(data: VerticalData, report: OnProgress | None = None, **settings: Any) -> Results:
     """Train on the local engine."""
     job = training(data, **settings)
-    with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-        job.run(direct(clients(tables(data), Path(folder))), report)
+    with (
+        tempfile.TemporaryDirectory(prefix="mivfl-") as folder,
+        side_by_side(clients(tables(data), Path(folder))) as exchange,
+    ):
+        job.run(exchange, report)
     return job.results()
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from simulations.datasets import synthetic
+from simulations.datasets.ordinary import TABLES, ordinary
 from simulations.datasets.public import public
 from simulations.datasets.vertical import VerticalData
 from simulations.experiments.lab import Figures, Lab, Trial
@@ -29,7 +30,10 @@ class VerticalTrial(Trial):
         if self.data in synthetic.NAMES:
             rows = QUICK_ROWS if lab.quick else synthetic.ROWS
             return synthetic.synthetic(self.data, self.seed, rows)
-        data = public(self.data, lab.data, self.seed)
+        if self.data in TABLES:
+            data = ordinary(self.data, self.seed)
+        else:
+            data = public(self.data, lab.data, self.seed)
         if not lab.quick or len(data.labels) <= QUICK_ROWS:
             return data
         features = data.features.sample(QUICK_ROWS, random_state=self.seed)

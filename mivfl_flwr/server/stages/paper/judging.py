@@ -8,8 +8,6 @@ from mivfl_flwr.server.stages.rounds import LocalRounds
 from mivfl_flwr.server.stages.selection import FitExplainers
 from mivfl_flwr.server.state import State
 
-MOST_ROUNDS = 16
-
 
 class CollectScores(FitExplainers):
     """The game's explainers are trained already, and only the judge needs their scores."""
@@ -27,11 +25,10 @@ class TrainJudge(LocalRounds):
     title = "Training the judge"
 
     def enter(self, state: State) -> None:
-        self.begin(state, m.JUDGE)
+        self.adapt(state, m.JUDGE)
 
     def needed(self, state: State) -> bool:
         return state.judge is not None
 
     def rounds(self, state: State) -> int:
-        settings = state.model.settings
-        return min(MOST_ROUNDS, settings.rounds + settings.masked_rounds, settings.steps)
+        return state.model.settings.masked_rounds
