@@ -131,6 +131,7 @@ class Party:
             format=data.format,
             notes=data.table_notes,
             by_position=self.id_column is None,
+            only_column=data.only_column() if request.action == "train" else None,
             terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
         )
         if request.blinded is None:

@@ -284,6 +284,7 @@ class Welcome(Record):
     id_shape: str = Field("", max_length=40)  # the commonest pattern, such as "AA-999"
     format: str = ""  # how its file was read, such as "tab-separated utf-16"
     by_position: bool = False  # it has no IDs, and numbers its rows from 0
+    only_column: str | None = Field(None, max_length=1000)  # of such a table; it may be the label
     terms: Terms = Field(default_factory=Terms)
 
 

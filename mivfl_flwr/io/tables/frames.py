@@ -14,6 +14,7 @@ from pandas.api import types
 from pyarrow import compute
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.partitions import to_frame
 from mivfl_flwr.io.tables import limits
 from mivfl_flwr.io.tables.contents import Contents, arrow_text, text_frame
 
@@ -26,9 +27,7 @@ def read(source: Any) -> Contents:
     """Take a Series as one column, and a named index as more."""
     if not isinstance(source, pd.DataFrame | pd.Series) and not hasattr(source, "to_pandas"):
         raise MIVFLError(f"A table must be a path or a DataFrame, not a {type(source).__name__}.")
-    frame = pd.DataFrame(
-        source if isinstance(source, pd.DataFrame | pd.Series) else source.to_pandas()
-    )
+    frame = pd.DataFrame(to_frame(source))
     limits.check_shape(NAME, *frame.shape)
     named = [name for name in frame.index.names if name is not None and name not in frame]
     frame = frame.reset_index(named) if named else frame

@@ -60,6 +60,12 @@ class PartyData(ABC, Generic[E]):
         """Return the IDs sorted, because a file's order can give a column away."""
         return sorted(self._positions)
 
+    def only_column(self) -> str | None:
+        """Return the server's name for a table's one column, if it has no other and no ID."""
+        first, *others = self._table.columns
+        alone = not others and self.kind == "a table" and self._policy.allows(first)
+        return self._policy.alias(first) if alone else None
+
     def named(self, name: str) -> set[str]:
         """Return the columns that the server means by a name."""
         return set()

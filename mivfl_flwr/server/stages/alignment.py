@@ -9,6 +9,7 @@ import numpy as np
 
 from mivfl_flwr.config.settings import Alignment
 from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import diagnose, diagnose_blindly
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.protocol import messages as m
@@ -48,6 +49,7 @@ class Align(Stage[m.Welcome]):
             )
 
     def absorb(self, state: State, replies: Mapping[str, m.Welcome]) -> bool:
+        replies = _without_label_partitions(state, replies)
         sizes = {party: reply.rows for party, reply in replies.items()}
         if state.model.id_column is None:
             _require_equal_lengths(sizes, self.rows)
@@ -159,6 +161,21 @@ def align(
             "to explain with --ids (`ids` in a Flower config)."
         )
     return AlignPrivately(wanted, then, rows)
+
+
+def _without_label_partitions(
+    state: State, replies: Mapping[str, m.Welcome]
+) -> Mapping[str, m.Welcome]:
+    """flwr-datasets can give the label a partition of its own, which is then no party."""
+    model = state.model
+    idle = [p for p, r in replies.items() if fold(r.only_column or "") == fold(model.target.name)]
+    if model.columns or len(idle) == len(replies):
+        return replies
+    model.parties = [party for party in model.parties if party not in idle]
+    state.notes += [
+        info("left-out", "It has only the label, and takes no part.", party=p) for p in idle
+    ]
+    return {party: replies[party] for party in model.parties}
 
 
 def _require_equal_lengths(lengths: Mapping[str, int], labels: int | None) -> None:
