@@ -18,7 +18,11 @@ from flwr.app import Context, Message, RecordDict
 from flwr.supercore.constant import TaskType
 from flwr.supercore.fab import Fab
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.inflatable.inflatable_utils import (
+    inflate_object_from_contents,
+    pull_and_inflate_object_from_tree,
+    pull_objects,
+)
 from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.run import Run
 from flwr.supernode import start_client_internal as loop_of_flower
@@ -118,11 +122,14 @@ def test_no_task_is_given_without_the_secret(supernode):
     assert supernode.api.acquire().is_client_app
 
 
-def test_the_supernodes_loop_still_pauses_by_the_clock_that_is_replaced(monkeypatch):
+def test_flower_still_pauses_by_the_names_that_are_replaced(monkeypatch):
     source, slept = inspect.getsource(loop_of_flower), []
     assert set(re.findall(r"\btime\.(\w+)\(", source)) == {"sleep"}
     monkeypatch.setattr(loop_of_flower, "time", time)
+    for pull in (pull_objects, pull_and_inflate_object_from_tree):
+        monkeypatch.setattr(pull, "__kwdefaults__", dict(pull.__kwdefaults__))
     shorten_pauses()
+    assert pull_objects.__kwdefaults__["initial_backoff"] == 1 / 6
     monkeypatch.setattr(time, "sleep", slept.append)
     loop_of_flower.time.sleep(3)
     assert slept == [0.5]

@@ -1,8 +1,10 @@
 """MI-VFL inside users' own apps and notebooks."""
 
+import sqlite3
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -183,6 +185,14 @@ def test_init_writes_an_app_with_every_key_and_never_overwrites(tmp_path, comman
     assert (written["project"]["name"], written["project"]["dependencies"]) == ("my-app", [])
     assert written["tool"]["flwr"]["app"]["config"] == ours["tool"]["flwr"]["app"]["config"]
     assert command("init", tmp_path / "My_App")[0] == 1
+
+
+def test_check_reads_a_database_and_keeps_its_url_out_of_the_title(tmp_path, command):
+    with closing(sqlite3.connect(tmp_path / "telco.db")) as database:
+        lenders().tables["telco"].to_sql("calls", database, index=False)
+    status, text = command("check", f"sqlite:///{tmp_path}/telco.db", "--table", "calls")
+    assert status == 0
+    assert "The table is usable: 395 rows" in text
 
 
 def test_check_says_how_a_partys_file_is_read(tmp_path, command):

@@ -9,7 +9,7 @@ from flwr.app import Context, Message
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.party.app import app, deployed_party
-from mivfl_flwr.party.node.runtime import RuntimeAPI, parse_node_config, refusal
+from mivfl_flwr.party.node.runtime import RuntimeAPI, parse_node_config, refusal, shorten_pauses
 from mivfl_flwr.party.node.supernode import parse_flags, supernode
 
 POLL = 0.1  # seconds
@@ -21,6 +21,7 @@ def run(arguments: Sequence[str]) -> None:
     """Serve a party until the SuperNode ends. The arguments are `flower-supernode`'s."""
     deployed_party(parse_node_config(parse_flags(arguments).node_config)).check()
     with supernode(arguments) as (process, api):
+        shorten_pauses()
         _warm_up()
         logger.info("Ready.")
         while process.poll() is None:

@@ -19,6 +19,10 @@ from flwr.common.constant import ErrorCode, SubStatus
 from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+from flwr.supercore.inflatable.inflatable_utils import (
+    pull_and_inflate_object_from_tree,
+    pull_objects,
+)
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode import start_client_internal
@@ -29,7 +33,7 @@ from mivfl_flwr import tether
 from mivfl_flwr.errors import MIVFLError
 
 ACQUIRE = "/flwr.proto.Runtime/AcquireTask"
-LONGEST_PAUSE = 0.5  # seconds
+PAUSE_SHARE = 1 / 6  # of Flower's own
 
 Handler = Callable[[Message, Context], Message]
 
@@ -45,9 +49,16 @@ def supernode_command(*arguments: str) -> list[str]:
 
 
 def shorten_pauses() -> None:
-    """A SuperNode sleeps 3 s between two looks for a message, and has no setting for that."""
-    clock = SimpleNamespace(sleep=lambda seconds: time.sleep(min(seconds, LONGEST_PAUSE)))
+    """Shorten, in this process, the pauses for which Flower has no setting.
+
+    A SuperNode sleeps 3 s between two looks for a message. And whoever asks for a part of a
+    message that is still on its way waits 1 s, and then twice as long each time.
+    """
+    clock = SimpleNamespace(sleep=lambda seconds: time.sleep(seconds * PAUSE_SHARE))
     start_client_internal.time = clock  # type: ignore[attr-defined, assignment]
+    for pull in (pull_objects, pull_and_inflate_object_from_tree):
+        assert pull.__kwdefaults__ is not None
+        pull.__kwdefaults__["initial_backoff"] *= PAUSE_SHARE
 
 
 def parse_node_config(text: str | None) -> dict[str, Any]:
