@@ -13,7 +13,7 @@ import pandas as pd
 
 from mivfl_flwr import MIVFLError, Reading, Settings
 from mivfl_flwr.config.files import LABELS, FileOptions
-from mivfl_flwr.config.settings import DEFAULT_ID
+from mivfl_flwr.config.settings import DEFAULT_ID, for_explaining
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
@@ -39,6 +39,8 @@ class Explanation(Views):
     predictions: pd.DataFrame = field(repr=False)
     explanations: pd.DataFrame = field(repr=False)
     metrics: dict[str, Any] = field(repr=False)
+    notices: pd.DataFrame | None = field(default=None, repr=False)  # with a cut-off
+    drift: pd.DataFrame | None = field(default=None, repr=False)  # of new rows' columns
 
     def __repr__(self) -> str:
         rows, metrics = len(self.predictions), self.metrics
@@ -57,7 +59,9 @@ class Model(Explanation):
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         with folders.writing_in(self._folder):
             folders.copy(run, self._folder, folders.RUN)
-        super().__init__(results.predictions, results.explanations, results.metrics)
+        super().__init__(
+            results.predictions, results.explanations, results.metrics, results.notices
+        )
 
     def explain(
         self,
@@ -67,16 +71,17 @@ class Model(Explanation):
         k: int | None = None,
         toward: str | int | None = None,
         labels: Source | None = None,
-        strict: bool = False,
+        **settings: Any,
     ) -> Explanation:
         """Predict and explain `ids`, or every row that the model can score.
 
-        `toward` asks for reasons for one outcome, and `labels` scores the predictions. With
-        `strict`, a column that no longer looks as it did in training is an error.
+        `toward` asks for reasons for one outcome, and `labels` scores the predictions. Further
+        keywords are the settings `strict`, `cutoff`, `cutoff_share`, `costs` and `protected`.
         """
         if self._model.id_column is None:
             require_same_order({LABELS: labels, **parties})
-        later = None if labels is None else self._model.outcomes(labels)
+        chosen = for_explaining(settings)
+        later = None if labels is None else self._model.outcomes(labels, chosen)
         # Private alignment cannot list the rows that the parties hold.
         alignment = None if ids is None and later is None else self._model.settings.alignment
         job = Explaining(
@@ -87,10 +92,16 @@ class Model(Explanation):
             parties=parties,
             toward=toward,
             outcomes=later,
-            strict=strict,
+            settings=chosen,
         )
         results = _run(job, parties, self._folder, self._networks)
-        return Explanation(results.predictions, results.explanations, results.metrics)
+        return Explanation(
+            results.predictions,
+            results.explanations,
+            results.metrics,
+            results.notices,
+            results.drift,
+        )
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `mivfl train` would, for `load` or `mivfl explain`."""

@@ -8,6 +8,8 @@ import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mivfl_flwr.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from mivfl_flwr.config.reading import Reading
     from mivfl_flwr.config.settings import Settings
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
     from mivfl_flwr.party.handlers import add_party
     from mivfl_flwr.party.policy import Policy
 
-__version__ = "0.1.0"
 __all__ = ["MIVFLError", "PartyClient", "PartyError", "Policy", "Reading", "Settings", "add_party"]
 
 # The protobuf release that openmined-psi pins says this of each of Flower's modules.

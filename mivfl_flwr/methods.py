@@ -8,6 +8,10 @@ from typing import Any
 
 METHODS = {
     "fast": ("mivfl_flwr.server.methods.fast:Fast", "mivfl_flwr.party.learners.fast:FastLearner"),
+    "scorecard": (
+        "mivfl_flwr.server.methods.scorecard:Scorecard",
+        "mivfl_flwr.party.learners.scorecard:ScorecardLearner",
+    ),
     "paper": (
         "mivfl_flwr.server.methods.paper:Paper",
         "mivfl_flwr.party.learners.paper:PaperLearner",

@@ -42,3 +42,11 @@ def info(kind: str, text: str, *, party: str | None = None, column: str | None =
 
 def warning(kind: str, text: str, *, party: str | None = None, column: str | None = None) -> Note:
     return Note(level="warning", kind=kind, text=text, party=party, column=column)
+
+
+def label_leak(column: str) -> Note:
+    text = (
+        f"column {column!r} nearly gives the label away by itself. If it is known only after "
+        "the outcome, leave it out with --drop."
+    )
+    return warning("label-leak", text, column=column)

@@ -22,7 +22,7 @@ from mivfl.cli.options import (
 from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.locations import absolute
 from mivfl_flwr.config.run import RunConfig
-from mivfl_flwr.config.settings import DEFAULT_ID, Alignment, Settings
+from mivfl_flwr.config.settings import DEFAULT_ID, Alignment, Settings, as_list
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.report import terminal
@@ -121,6 +121,22 @@ def explain(
     alignment: Annotated[
         Alignment | None, typer.Option(help="How to find common IDs. Default: as trained.")
     ] = None,
+    cutoff: Annotated[
+        float | None, typer.Option(help="Flag rows from this probability. Default: as trained.")
+    ] = None,
+    cutoff_share: Annotated[
+        float | None, typer.Option(help="Or flag as many as this share of the validation rows.")
+    ] = None,
+    costs: Annotated[
+        str | None, typer.Option(metavar="MISS,FALSE_ALARM", help="Or flag at the least cost.")
+    ] = None,
+    protected: Annotated[
+        list[str] | None,
+        typer.Option(help="Columns of --labels for fairness. Default: as trained."),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="A column of --labels with weights. Default: as trained.")
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Stop if a column has changed since training.")
     ] = False,
@@ -148,7 +164,16 @@ def explain(
         id=model.id_column or DEFAULT_ID,
         files={name: model.files.get(name, {}) | own for name, own in given.items()},
         overwrite=overwrite,
-        settings=Settings(k=k, alignment=alignment, strict=strict),
+        settings=Settings(
+            k=k,
+            alignment=alignment,
+            strict=strict,
+            cutoff=cutoff,
+            cutoff_share=cutoff_share,
+            costs=costs or (),
+            weights=weights,
+            protected=[name for names in protected or () for name in as_list(names)],
+        ),
         **parties,
     )
     _run(config, out, engine, resources)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -77,7 +77,9 @@ class Settings(Choices):
     )
     seed: int = Field(0, description="Seed of the split and of all training.")
     method: MethodName = Field(
-        "fast", description="`fast` takes at most 30 round trips, `paper` about 1,200."
+        "fast",
+        description="`fast` is the most accurate, `scorecard` hides labels and columns, "
+        "and `paper` is MI-VFL as published.",
     )
     task: Task | None = Field(None, description="Kind of target. Default: read from the labels.")
     positive: str | None = Field(
@@ -146,6 +148,19 @@ class Settings(Choices):
         None, description="The file that the noise comes from. Default: ~/.mivfl/label-secret."
     )
 
+    weights: str | None = Field(None, description="A column of the label file with rows' weights.")
+    protected: Annotated[tuple[str, ...], Listed] = Field(
+        (), description="Columns of the label file by which to measure fairness. Never features."
+    )
+    cutoff: float | None = Field(
+        None, gt=0, lt=1, description="The probability from which a row is flagged."
+    )
+    cutoff_share: float | None = Field(
+        None, gt=0, lt=1, description="Or the share of validation rows to flag."
+    )
+    costs: Annotated[tuple[float, ...], Listed] = Field(
+        (), description="Or MISS,FALSE_ALARM: the cut-off that costs least on validation rows."
+    )
     strict: bool = Field(
         False, description="When explaining: a column that has changed since training is an error."
     )
@@ -191,10 +206,27 @@ class Settings(Choices):
             )
         if (bounds := self.label_bounds) and (len(bounds) != 2 or bounds[0] >= bounds[1]):
             raise MIVFLError("Write label-bounds as LOW,HIGH, such as 0,5000.")
+        if sum(map(bool, (self.cutoff, self.cutoff_share, self.costs))) > 1:
+            raise MIVFLError("Set only one of cutoff, cutoff-share and costs.")
+        if self.costs and (len(self.costs) != 2 or min(self.costs) <= 0):
+            raise MIVFLError("Write costs as MISS,FALSE_ALARM, both above zero, such as 5,1.")
+
+    @property
+    def decides(self) -> bool:
+        """Whether a cut-off is asked for."""
+        return bool(self.cutoff or self.cutoff_share or self.costs)
 
     @property
     def secret_file(self) -> Path:
         return (self.label_secret or Path("~/.mivfl/label-secret")).expanduser().absolute()
+
+
+def for_explaining(given: Mapping[str, Any]) -> Settings:
+    """Return settings that were given to a trained model, if they can still have an effect."""
+    known = ("strict", "cutoff", "cutoff_share", "costs", "weights", "protected")
+    if unknown := sorted(given.keys() - set(known)):
+        raise MIVFLError(f"Explaining has no setting {unknown[0]!r}. It has {', '.join(known)}.")
+    return Settings(**given)
 
 
 def check_party_names(names: Iterable[str | int]) -> list[str]:

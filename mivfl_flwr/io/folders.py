@@ -21,11 +21,12 @@ _LEFTOVER = re.compile(rf"\.(?P<out>.+)\.(?:[0-9a-f]{{8}}|\d+)(?:\{DRAFT}|\{REPL
 # The files that each kind of output may hold. Overwriting never removes any other.
 DRY_RUN = r"(overlaps|columns)\.csv|summary\.json"
 EXPLANATION = DRY_RUN + (
-    r"|(predictions|predictions-selected|explanations|drift)\.csv|metrics\.json|report\.html"
+    r"|(predictions|predictions-selected|explanations|drift|notices)\.csv"
+    r"|metrics\.json|report\.html"
 )
 RUN = (
     EXPLANATION
-    + r"|split\.csv"
+    + r"|(split|outcomes)\.csv|audit\.json"
     + r"|model/(server|parties/[^/]+/[0-9a-f]{16}/(party|scored|rows-\d+))\.safetensors"
 )
 COMPARISON = (

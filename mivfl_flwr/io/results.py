@@ -20,7 +20,12 @@ FILES = {
     "overlaps": "overlaps.csv",
     "columns": "columns.csv",
     "drift": "drift.csv",
+    "notices": "notices.csv",
+    "outcomes": "outcomes.csv",
 }
+
+
+FLAGS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -35,14 +40,19 @@ class Results:
     overlaps: pd.DataFrame | None = None
     columns: pd.DataFrame | None = None
     drift: pd.DataFrame | None = None
+    notices: pd.DataFrame | None = None
+    outcomes: pd.DataFrame | None = None
 
     @classmethod
     def read(
         cls, run: Path, only: Collection[str] | None = None, lines: int | None = None
     ) -> "Results":
-        """Read a folder back, but for its split. `only` keeps some IDs, and `lines` the first."""
+        """Read a folder's main tables. `only` keeps some IDs, and `lines` the first."""
         metrics = read_metrics(run)
         numbers = {"rank": int, "importance": float, "effect": float, "missing": float}
+        numbers |= dict.fromkeys(
+            ("base", "other", "missing_in_training", "unseen", "stability"), float
+        )
         numbers |= {f"p_{name}": float for name in metrics["classes"]} or {"prediction": float}
         tables, written = {}, metrics.get("lines", {})
         if metrics["action"] != "dry-run":
@@ -50,6 +60,11 @@ class Results:
                 tables[name] = read_csv(run / FILES[name], numbers, only, lines, written.get(name))
             predicted = tables["predictions"]["prediction"]
             tables["predictions"]["prediction"] = predicted.mask(predicted == "")
+            if "flagged" in (table := tables["predictions"]):
+                table["flagged"] = table["flagged"].map(FLAGS).astype("boolean")
+                tables["notices"] = read_csv(run / FILES["notices"], numbers, only, lines)
+        if (run / FILES["drift"]).exists():
+            tables["drift"] = read_csv(run / FILES["drift"], numbers)
         if (run / FILES["columns"]).exists():
             tables["columns"] = read_csv(run / FILES["columns"], numbers)
             overlaps = tables["overlaps"] = read_csv(run / FILES["overlaps"], {"group": int})
@@ -60,6 +75,8 @@ class Results:
         """Write one file for each table, and the metrics as JSON."""
         for name, file in FILES.items():
             if (table := getattr(self, name)) is not None and len(table.columns):
+                if "flagged" in table:
+                    table = table.assign(flagged=table["flagged"].astype("string").str.lower())
                 write_csv(table, folder / file)
         # By these counts, a file that was cut between two lines is told from a whole one.
         lines = {"predictions": len(self.predictions), "explanations": len(self.explanations)}

@@ -59,6 +59,24 @@ class Basis:
         """Apply the transpose of `weights`: (P, C) -> (Q, C)."""
         return np.asarray(self.curves.T @ (sums - self.shares * self._column_totals(sums)))
 
+    def monotone(self, coefficients: Matrix) -> Matrix:
+        """Return the nearest coefficients with which each column keeps to its direction."""
+        coefficients, first = coefficients.copy(), 0
+        for bins in self.columns:
+            knots, curves = bins.curves.shape
+            own, first = coefficients[first : first + curves], first + curves + bins.points - knots
+            if bins.direction and curves:
+                from scipy.optimize import isotonic_regression  # slow to import, and seldom needed
+
+                shares, rising = bins.shares[:knots], bins.direction > 0
+                term = isotonic_regression(
+                    bins.curves @ own[:, 0], weights=shares, increasing=rising
+                ).x
+                own[:, 0] = np.linalg.solve(np.column_stack([bins.curves, np.ones(knots)]), term)[
+                    :-1
+                ]
+        return coefficients
+
     def matrix(self, positions: NDArray[Any]) -> sparse.csr_array:
         """Return B (n, P) for positions (n, d)."""
         lower = positions.clip(0).astype(np.int32)
@@ -85,6 +103,7 @@ class Problem:
     parties: int  # M, who all move at once
     dispersion: float = 1.0  # the residuals' variance, over what the model implies
     noise: float = 0.0  # the deviation of any noise on the sums
+    weights: Matrix | float = 1.0  # (n, 1), of the rows; they are in the sums already
 
 
 def step(
@@ -96,40 +115,44 @@ def step(
     """
     matrix, parties, now = problem.matrix, problem.parties, fit.coefficients
     expected = expectation(problem.task, logits)
-    curvatures = _curvatures(problem.task, expected)
-    score = basis.project(problem.sums - matrix.T @ expected)
+    by_logit = problem.weights * curvatures(problem.task, expected)
+    score = basis.project(problem.sums - matrix.T @ (problem.weights * expected))
     squares = (basis.curves**2).T
-    by_row = (squares @ (matrix.T @ curvatures)) / (squares @ basis.shares).clip(1e-12)
+    by_row = (squares @ (matrix.T @ by_logit)) / (squares @ basis.shares).clip(1e-12)
     diagonal = (basis.variances * by_row).clip(1e-9)  # of the Hessian
     noise = problem.noise**2 * squares.sum(1)[:, None]
     ridge = _ridge(basis, score + diagonal * now, diagonal, problem.dispersion * diagonal + noise)
     ridge += noise / 2  # or noisy sums of a separable table may have no optimum
 
     def hessian(move: Matrix) -> Matrix:
-        rows = curvatures * (matrix @ basis.weights(move))
+        rows = by_logit * (matrix @ basis.weights(move))
         return parties * basis.project(matrix.T @ rows) + ridge * move
 
     move = _solve(hessian, score - ridge * now, parties * diagonal + ridge)
+    move = basis.monotone(now + move) - now
     shift, gain = matrix @ basis.weights(move), (basis.project(problem.sums) * move).sum()
 
     def loss(length: float) -> float:
-        fitted = _log_partition(problem.task, logits + parties * length * shift).sum() / parties
+        fitted = log_partition(problem, logits + parties * length * shift) / parties
         return float(fitted - length * gain + (ridge * (now + length * move) ** 2).sum() / 2)
 
     new = now + min(STEP_LENGTHS, key=loss) * move
     momentum = 0 if last else fit.steps / (fit.steps + 3)
-    ahead = new + momentum * (new - fit.previous)
+    ahead = basis.monotone(new + momentum * (new - fit.previous))
     return AdditiveFit(coefficients=ahead, previous=new, steps=fit.steps + 1)
 
 
-def intercept(task: Task, logits: Matrix, mean: Matrix) -> Matrix:
+def intercept(
+    task: Task, logits: Matrix, mean: Matrix, weights: NDArray[Any] | None = None
+) -> Matrix:
     """Return what to add to the logits (n, C) for the mean prediction to be `mean` (C,)."""
     if task == "regression":
-        return np.asarray(mean - logits.mean(0))
+        return np.asarray(mean - np.average(logits, 0, weights))
     mean, shift = mean.clip(0.5 / len(logits), 1 - 0.5 / len(logits)), np.zeros(len(mean))
     for _ in range(8):
         expected = expectation(task, logits + shift)
-        change = ((mean - expected.mean(0)) / _curvatures(task, expected).mean(0)).clip(-1, 1)
+        now, slope = (np.average(x, 0, weights) for x in (expected, curvatures(task, expected)))
+        change = ((mean - now) / slope).clip(-1, 1)
         shift += change * (1 - mean if task == "multiclass" else 1)
         if abs(change).max() < 1e-3:
             break
@@ -143,9 +166,9 @@ def stretch(task: Task, logits: Matrix, targets: Matrix) -> float:
     their separate steps would take dozens of rounds. The factor is rounded to quarters.
     """
     expected = expectation(task, logits)
-    curvatures, residuals = _curvatures(task, expected), targets - expected
-    centred = logits - np.average(logits, 0, curvatures)
-    slope, curvature = (residuals * centred).sum(), (curvatures * centred**2).sum() + 1e-9
+    by_logit, residuals = curvatures(task, expected), targets - expected
+    centred = logits - np.average(logits, 0, by_logit)
+    slope, curvature = (residuals * centred).sum(), (by_logit * centred**2).sum() + 1e-9
     if slope < 2 * np.sqrt(curvature * dispersion(task, logits, targets)):
         return 1.0
     return float(1 + min(np.floor(4 * slope / curvature) / 4, 1))
@@ -154,7 +177,7 @@ def stretch(task: Task, logits: Matrix, targets: Matrix) -> float:
 def dispersion(task: Task, logits: Matrix, targets: Matrix) -> float:
     """Return the residuals' variance over what the model implies. Label noise raises it."""
     expected = expectation(task, logits)
-    ratio = ((targets - expected) ** 2).sum() / _curvatures(task, expected).sum()
+    ratio = ((targets - expected) ** 2).sum() / curvatures(task, expected).sum()
     return float(max(ratio, 1e-6 if task == "regression" else 1))
 
 
@@ -164,18 +187,21 @@ def expectation(task: Task, logits: Matrix) -> Matrix:
     return np.asarray(special.expit(logits) if task == "binary" else special.softmax(logits, 1))
 
 
-def _curvatures(task: Task, expected: Matrix) -> Matrix:
+def curvatures(task: Task, expected: Matrix) -> Matrix:
     return (
         np.ones_like(expected) if task == "regression" else (expected * (1 - expected)).clip(1e-4)
     )
 
 
-def _log_partition(task: Task, logits: Matrix) -> Matrix:
-    """Return each row's loss but for its term -y·z: (n,)."""
-    if task == "multiclass":
-        return np.asarray(special.logsumexp(logits, 1))
-    z = logits[:, 0]
-    return z * z / 2 if task == "regression" else z.clip(0) + np.log1p(np.exp(-abs(z)))
+def log_partition(problem: Problem, logits: Matrix) -> float:
+    """Return the total loss but for its terms -y·z, which are all that needs the labels."""
+    if problem.task == "multiclass":
+        losses = special.logsumexp(logits, 1, keepdims=True)
+    elif problem.task == "binary":
+        losses = logits.clip(0) + np.log1p(np.exp(-abs(logits)))
+    else:
+        losses = logits * logits / 2
+    return float((problem.weights * losses).sum())
 
 
 def _ridge(basis: Basis, evidence: Matrix, diagonal: Matrix, noise: Matrix) -> Matrix:

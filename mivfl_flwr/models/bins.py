@@ -36,6 +36,7 @@ class Bins(Record):
     shares: Array  # (points,) of the training rows
     curves: Array  # (K, K - 1): a slope, then bends, which are smaller the rougher they are
     variances: Array  # (K - 1,) of the curves over the training rows, where they are uncorrelated
+    direction: int = 0  # 1 if the term may only rise from knot to knot, and -1 if only fall
 
     @classmethod
     def of_numbers(

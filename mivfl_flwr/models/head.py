@@ -1,6 +1,7 @@
 """Vertical aggregation: the server's head, which joins the parties' outputs, and its fitting."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 import torch
@@ -138,26 +139,36 @@ def _absent(outputs: Sequence[Tensor]) -> Tensor:
     return torch.stack([~h.any(1) for h in outputs], 1).to(outputs[0].dtype)
 
 
-def fit_interaction(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
-    """Fit the head's interaction to the parties' outputs, each (n, C + E)."""
+@dataclass(frozen=True)
+class TaughtRows:
+    """What a head is fitted to."""
+
+    task: Task
+    outputs: Sequence[Tensor]  # of each party: (n, C + E)
+    targets: Tensor  # (n, C)
+    weights: Tensor | None  # (n,)
+
+
+def fit_interaction(head: Head, rows: TaughtRows) -> None:
     for name, parameter in head.named_parameters():
         parameter.requires_grad_(name not in ("weights", "stand_ins"))
-    _fit(head, outputs, task, targets, HEAD_RATE, HEAD_DECAY)
+    _fit(head, rows, HEAD_RATE, HEAD_DECAY)
 
 
-def fit_stand_ins(head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor) -> None:
+def fit_stand_ins(head: Head, rows: TaughtRows) -> None:
     """Fit how the parties that are present make up for one that is not."""
     head.requires_grad_(False).stand_ins.requires_grad_()
-    _fit(head, outputs, task, targets, STAND_IN_RATE, STAND_IN_DECAY)
+    _fit(head, rows, STAND_IN_RATE, STAND_IN_DECAY)
 
 
-def _fit(
-    head: Head, outputs: Sequence[Tensor], task: Task, targets: Tensor, rate: float, decay: float
-) -> None:
+def _fit(head: Head, rows: TaughtRows, rate: float, decay: float) -> None:
     def loss(batch: Tensor) -> Tensor:
-        return objectives.loss(task, head([h[batch] for h in outputs]), targets[batch])
+        logits = head([h.index_select(0, batch) for h in rows.outputs])
+        weights = None if rows.weights is None else rows.weights[batch]
+        return objectives.mean_loss(rows.task, logits, rows.targets[batch], weights)
 
-    minimise(head, loss, rows=len(targets), batch=2048, steps=HEAD_STEPS, rate=rate, decay=decay)
+    count = len(rows.targets)
+    minimise(head, loss, rows=count, batch=2048, steps=HEAD_STEPS, rate=rate, decay=decay)
 
 
 def linearise(head: Head, outputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:

@@ -27,12 +27,13 @@ class LocalProblem:
     parties: int  # M
     rows: Rows
     targets: Tensor  # (n, C)
+    row_weights: Tensor  # (n,)
     logits: Tensor  # (n, C): z
     weight: Tensor  # (n, 1): the slope of z by the party's logits
     jacobian: Tensor  # (n, C, E): and by its embedding
 
     def __getitem__(self, positions: Tensor) -> "LocalProblem":
-        by_row = ("rows", "targets", "logits", "weight", "jacobian")
+        by_row = ("rows", "targets", "row_weights", "logits", "weight", "jacobian")
         return replace(self, **{name: getattr(self, name)[positions] for name in by_row})
 
     def residuals(self) -> Tensor:
@@ -59,13 +60,17 @@ def fit_party(
     else:  # it learns everything from nothing, which takes more steps
         size, decay, steps = BATCH // 2, 0, 3 * steps
     reliance = getattr(predictor, "reliance", lambda: torch.zeros(()))
+    weighted = bool((own.row_weights != 1).any())
     columns = inputs, own.rows.mask, old, own.logits, own.targets, own.weight, own.jacobian
 
     def loss(batch: Tensor) -> Tensor:
         x, mask, start, z, y, weight, jacobian = (c.index_select(0, batch) for c in columns)
+        counts = own.row_weights[batch] if weighted else None
         direct, embedded = (network(x, mask) - start).tensor_split([width], 1)
         shift = torch.addcmul((jacobian * embedded[:, None]).sum(2), weight, direct)
-        fit = objectives.loss(own.task, z.add(shift, alpha=own.parties), y) / own.parties
+        fit = (
+            objectives.mean_loss(own.task, z.add(shift, alpha=own.parties), y, counts) / own.parties
+        )
         total: Tensor = fit + anchor / len(x) * embedded.square().sum() + price * reliance().sum()
         return total
 

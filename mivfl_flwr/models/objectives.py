@@ -20,6 +20,13 @@ def loss(task: Task, logits: Tensor, targets: Tensor, reduction: str = "mean") -
     return functional.mse_loss(logits, targets, reduction=reduction) / 2
 
 
+def mean_loss(task: Task, logits: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+    """Return the `loss` of rows with weights (n,), whose mean is about 1."""
+    if weights is None:
+        return loss(task, logits, targets)
+    return loss(task, logits, targets, "none").ravel() @ weights / len(weights)
+
+
 def expectation(task: Task, logits: Tensor) -> Tensor:
     """Return the predicted targets: (n, C)."""
     if task == "binary":

@@ -165,7 +165,7 @@ def simulated_party(
     name: str, data: Source, run: Path, options: FileOptions, network: "Body | str | None" = None
 ) -> PartyClient:
     """Return a party whose state lies in a run's folder, and whose options the run gives."""
-    return PartyClient(
+    client = PartyClient(
         name,
         data,
         folders.party_folder(run, name),
@@ -174,6 +174,8 @@ def simulated_party(
         network=network or options.network,
         policy=options.policy or SIMULATED,
     )
+    client._party.simulated = True
+    return client
 
 
 def failure_of(error: Exception) -> m.Failure:

@@ -4,11 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.settings import MethodName
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
+from mivfl_flwr.party.keyring import Keyring
 from mivfl_flwr.records import Array, Weights
 
 
@@ -32,6 +34,14 @@ class PartyModel(Stored):
     muted: list[int] = []
     tested: int | None = None  # a digest of the test rows' IDs, whose scoring is part of training
     networks: dict[str, Weights] = {}
+    keyring: Keyring | None = None  # for masked sums
+    partial: bool = False  # whether it scores rows that some parties lack
+
+    @property
+    def keys(self) -> Keyring:
+        if self.keyring is None:
+            raise MIVFLError("Its model has no keys for masked sums.")
+        return self.keyring
 
     @property
     def columns(self) -> list[Encoder]:

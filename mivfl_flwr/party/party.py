@@ -6,15 +6,16 @@ imported only by the steps that use them.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mivfl_flwr.config.reading import Reading
+from mivfl_flwr.crypto.keys import Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.ids import commonest_shape
 from mivfl_flwr.methods import learner_class
+from mivfl_flwr.party.keyring import KeyAgreement, PartySecret, check_nonce, new_nonce
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -22,11 +23,12 @@ from mivfl_flwr.party.policy import Policy, refuse
 from mivfl_flwr.party.state import EncodedRows, PartyState, PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol import psi
-from mivfl_flwr.seeds import derive, generator
+from mivfl_flwr.seeds import derive
 
 if TYPE_CHECKING:
     from mivfl_flwr.models.networks import Body
     from mivfl_flwr.party.data.base import PartyData
+    from mivfl_flwr.party.data.wording import ReasonTexts
 
 
 FEWEST_CHECKED = 50  # rows, below which a summary of a column would describe single people
@@ -45,6 +47,7 @@ class Party:
     device: str | None
     policy: Policy
     key: SharedKey | None
+    simulated: bool = False
     # What a process that outlives a message need not read again.
     _states: dict[str, PartyState] = field(default_factory=dict, init=False)
     _tables: dict[tuple[object, ...], "PartyData[Any]"] = field(default_factory=dict, init=False)
@@ -60,8 +63,6 @@ class Party:
         ):
             return m.Declined()
         self.policy.admit(request, by_position=self.id_column is None, keyed=bool(self.key))
-        if isinstance(request, m.Prepare):
-            self._learner(request.method).admit(self.policy)
         match request:
             case m.RollCall():
                 return m.Present()
@@ -71,6 +72,9 @@ class Party:
                 return self._explain(instruction, request, state)
             case _ if state.finished:
                 raise MIVFLError(f"Model {instruction.model} is finished and cannot be changed.")
+            case m.ShareKey():
+                agreement = self._agreement(instruction.model, request.seed)
+                return m.WrappedKeys(wrapped=agreement.wrapped(request.keys))
             case m.Prepare():
                 return self._prepare(instruction, request, state)
             case _ if state.rows().policy != self.policy.digest():
@@ -121,8 +125,7 @@ class Party:
     def _welcome(
         self, instruction: m.Instruction, request: m.Hello, state: PartyState
     ) -> m.Welcome:
-        if request.action == "explain":
-            self._model(state)
+        model = self._model(state) if request.action == "explain" else None
         data = self._data(instruction)
         ids = data.ids()
         welcome = m.Welcome(
@@ -134,55 +137,53 @@ class Party:
             only_column=data.only_column() if request.action == "train" else None,
             terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
         )
+        if self.reading.reasons:
+            welcome.worded = bool(_reason_texts(data))
+        if request.masks and model:
+            welcome.nonce = new_nonce(model.keys.own_key, self._source(instruction.dataset))
+        elif request.masks:
+            agreement = self._agreement(instruction.model, request.seed)
+            welcome.public_key = agreement.public_key()
+            welcome.nonce = new_nonce(agreement.own, self._source(instruction.dataset))
         if request.blinded is None:
             welcome.ids = ids
         else:
             welcome.reblinded, welcome.blinded = psi.answer(request.blinded, ids)
         return welcome
 
+    def _agreement(self, model: str, seed: int) -> KeyAgreement:
+        if self.simulated:  # so that a seed repeats a simulation; one machine holds all anyway
+            secret = Key(b"simulation").derive(seed, self.name)
+        else:
+            secret = Key(bytes.fromhex(PartySecret.open(self.state_dir).key))
+        return KeyAgreement(self.name, model, seed, secret, self.key)
+
+    def _source(self, dataset: str | None) -> int:
+        """Return a number that changes with the party's file, options and policy."""
+        return derive(
+            dataset or "", self.modified(dataset) or "", self.options(), self.policy.digest()
+        )
+
     def _prepare(
         self, instruction: m.Instruction, request: m.Prepare, state: PartyState
     ) -> m.Reply:
-        from mivfl_flwr.models.sketches import Sketcher
+        from mivfl_flwr.party.preparing import Preparation
 
-        data, training_ids = self._data(instruction), list(compress(request.ids, request.training))
-        encoders, notes = data.fit_encoders(
-            training_ids, request.target, request.split_column, request.exclude
-        )
-        learner = self._learner(request.method)
-        if binning := learner.binning(request):
-            encoders = data.binned(encoders, training_ids, binning)
-        ids, sketcher = training_ids, None
-        if request.sketched is not None:
-            ids, seed = list(compress(request.ids, request.sketched)), request.seed
-            random = self.key.generator(seed) if self.key else generator(seed, "sketch")
-            sketcher = Sketcher(len(ids), random)
-        reply = m.Prepared(
-            features=data.features(encoders, ids, sketcher),
-            excluded=[name for name in request.exclude if data.named(name)],
-            binned=binning is not None and data.kind == "a table",
-            sketched_exclusions=data.exclusions(request.exclude, ids, sketcher) if sketcher else [],
-            notes=notes + data.notes(encoders, data.ids()),
-        )
-        if request.dry:
-            return reply
-        background, weights = data.background(encoders, training_ids)
-        model = PartyModel(
-            model=instruction.model,
-            party=self.name,
-            method=request.method,
-            seed=request.seed,
-            logits=request.logits,
-            embedding=request.embedding,
-            own_network=self.network is not None,
-            encoders=encoders,
-            background=background,
-            background_weights=weights,
-        )
-        learner.start(model)
-        inputs, policy = data.encode(encoders, request.ids), self.policy.digest()
-        state.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
-        state.after(instruction.step, Snapshot(best=model))
+        data, learner, keyring = self._data(instruction), self._learner(request.method), None
+        learner.admit(self.policy, data.kind)
+        if request.keys:
+            keyring = self._agreement(instruction.model, request.seed).keyring(
+                request.keys, request.wrapped
+            )
+        preparation = Preparation(request, data, learner, keyring)
+        reply = preparation.describe()
+        if not request.dry:
+            learner.start(model := preparation.model(instruction.model, self.name))
+            inputs, policy = data.encode(model.encoders, request.ids), self.policy.digest()
+            if keyring:
+                reply.digest = keyring.own_key.derive("rows", digest(inputs)).secret.hex()
+            state.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
+            state.after(instruction.step, Snapshot(best=model))
         return reply
 
     def _explain(
@@ -197,7 +198,13 @@ class Party:
         model, date = self._model(state), self.modified(instruction.dataset)
         if named != model.tested or "train" not in self.policy.actions:
             self.policy.admit_rows(len(set(request.ids)))
-        key = derive(named, date or "", self.options(), self.policy.digest())
+        key = derive(named, source := self._source(instruction.dataset))
+        if isinstance(request, m.GetOutputs) and request.masking:
+            check_nonce(model.keys.own_key, source, request.masking.nonces.get(self.name, ""))
+        if isinstance(request, m.GetWording):
+            if not len(request.cited):
+                return m.Wording(codes=[], texts=[])
+            return _reason_texts(self._data(instruction)).word(request, model.columns)
         if first or (rows := state.recall(key)) is None:
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
@@ -225,9 +232,15 @@ class Party:
         state.tidy()
 
 
+def _reason_texts(data: "PartyData[Any]") -> "ReasonTexts":
+    from mivfl_flwr.party.data.wording import ReasonTexts
+
+    return ReasonTexts(data)
+
+
 def _checks(data: "PartyData[Any]", model: PartyModel, ids: list[str]) -> dict[str, Any]:
     """Return a reply's notes and drift. Cells that cannot be read are an error in any batch."""
     notes = data.notes(model.encoders, ids)
     if len(set(ids)) < FEWEST_CHECKED:
-        return {"notes": [note for note in notes if note.kind != "cells"]}
+        return {"notes": [] if data.kind == "a table" else notes}
     return {"notes": notes, "drift": data.drift(model.encoders, ids)}

@@ -3,11 +3,12 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
+import numpy as np
 from pydantic import Field
 
-from mivfl_flwr.config.settings import Choices
+from mivfl_flwr.config.settings import Choices, MethodName
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import modified
 from mivfl_flwr.io.tables.cells import fold, tidy
@@ -23,7 +24,8 @@ class Policy(Choices):
     "Column 'health 1' is empty."
     """
 
-    actions: tuple[m.Action, ...] = ("train", "explain")
+    actions: tuple[Literal["train", "explain", "serve"], ...] = ("train", "explain")
+    methods: tuple[MethodName, ...] | None = None  # None allows all
     columns: tuple[str, ...] | None = None  # None allows all
     aliases: dict[str, str] = {}
     plain_ids: bool = False
@@ -35,6 +37,7 @@ class Policy(Choices):
     min_intersection: int = Field(0, ge=0)
     min_scored: int | None = Field(None, ge=0)  # None takes `min_intersection`
     max_scored: int | None = Field(None, ge=0)
+    max_k: int | None = Field(None, ge=1)
     opted_out: tuple[str, ...] | Path = ()
     log: Path | None = None
 
@@ -83,17 +86,33 @@ class Policy(Choices):
 
     def admit(self, request: m.Request, *, by_position: bool, keyed: bool) -> None:
         """Refuse a request that asks for more than is allowed, or that is not known here."""
-        if isinstance(request, m.Prepare | m.TrainingRequest) and "train" not in self.actions:
+        if (
+            isinstance(request, m.ShareKey | m.Prepare | m.TrainingRequest)
+            and "train" not in self.actions
+        ):
             refuse("to train", "actions")
         match request:
-            case m.RollCall() | m.FitExplainer() | m.GetOutputs():
+            case m.RollCall() | m.ShareKey() | m.FitExplainer() | m.GetOutputs():
                 pass
+            case m.SumLabels() | m.ScorecardRound():
+                self._admit_method("scorecard")
+            case m.GetSizes() | m.NameReasons():
+                self.require("effects", "effects to leave")
+                self._admit_k(request.k)
+            case m.GetWording():
+                self.require("effects", "the wording of reasons to leave")
+                cited = np.bincount(request.cited[:, 0], minlength=1).max()
+                if cited > m.MOST_ADVERSE:
+                    refuse(f"more than {m.MOST_ADVERSE} reasons in a notice", "max-k")
             case m.Hello():
+                if request.method:
+                    self._admit_method(request.method)
                 if request.action not in self.actions:
                     refuse(f"to {request.action}", "actions")
                 if request.blinded is None and not by_position:
                     self.require("plain-ids", "IDs to leave in the clear. Set alignment to psi")
             case m.Prepare():
+                self._admit_method(request.method)
                 if len(set(request.ids)) < self.min_intersection:
                     refuse(
                         f"a run on fewer than {self.min_intersection:,} rows", "min-intersection"
@@ -111,6 +130,7 @@ class Policy(Choices):
                 if m.SUPPRESSOR in request.networks:
                     self.require("embeddings", "adversarial suppression, which sends embeddings")
             case m.GetScores():
+                self._admit_k(request.k)
                 if request.signed:
                     self.require("effects", "effects to leave")
                 if request.words:
@@ -120,6 +140,8 @@ class Policy(Choices):
                         "the tags of words to leave", "plain-tags" if self.sketches else "sketches"
                     )
             case m.GetEffects():
+                if request.sampled and self.max_k:
+                    refuse("every effect of a row to leave", "max-k")
                 if request.effects or request.judge:
                     self.require("effects", "effects to leave, or the judge's outputs")
             case _:
@@ -130,8 +152,17 @@ class Policy(Choices):
         if not getattr(self, line.replace("-", "_")):
             refuse(what, line)
 
+    def _admit_method(self, method: str) -> None:
+        if self.methods is not None and method not in self.methods:
+            refuse(f"the {method} method, only {' and '.join(self.methods) or 'none'}", "methods")
+
+    def _admit_k(self, k: int) -> None:
+        if self.max_k and k > self.max_k:
+            refuse(f"more than {self.max_k} reasons for a row. Lower k", "max-k")
+
     def admit_model(self, model: PartyModel) -> None:
         """Refuse a model that was trained under a looser policy."""
+        self._admit_method(model.method)
         if model.embedding:
             self.require(
                 "embeddings", "embeddings to leave, and this model needs them. Train again"
@@ -149,7 +180,7 @@ class Policy(Choices):
             refuse(f"fewer than {self.min_scored:,} rows to be scored", "min-scored")
 
 
-SIMULATED = Policy(plain_ids=True, plain_tags=True)
+SIMULATED = Policy(actions=("train", "explain", "serve"), plain_ids=True, plain_tags=True)
 """For a simulated party with no policy of its own: one machine holds everything anyway."""
 
 

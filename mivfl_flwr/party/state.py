@@ -24,6 +24,7 @@ class Snapshot(Stored):
     latest: dict[str, Weights] = {}
     moments: dict[str, Array] = {}  # of the optimisers that last across steps
     additive: AdditiveFit | None = None
+    label_sums: Array | None = None  # a scorecard's Bᵀy, with the server's noise
 
 
 class EncodedRows(Stored):

@@ -34,6 +34,10 @@ SHORTLIST = 2
 
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Action = Literal["train", "explain"]
+Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){16,64}$")]
+
+MOST_ADVERSE = 4  # reasons in a notice
+LEAST_ADVERSE = 0.1  # the effect, in log-odds, below which a reason means nothing
 
 
 # ---- Notices: server to party ----------------------------------------------------------
@@ -82,6 +86,9 @@ class Hello(Record):
     parties: list[str]
     action: Action
     blinded: Array | None = None  # the server's IDs under its key; None asks for plain IDs
+    method: MethodName | None = None
+    masks: bool = False  # whether sums will be masked, which takes a public key and a nonce
+    seed: int = 0  # from which only a simulated party draws its secret
 
 
 class RollCall(Record):
@@ -89,6 +96,21 @@ class RollCall(Record):
 
     kind: Literal["roll-call"] = "roll-call"
     parties: list[str]
+
+
+class PublicKey(Record):
+    """A party's X25519 key for one model."""
+
+    key: Hex
+    signature: Hex | None = None  # under the sketch key, if the parties have one
+
+
+class ShareKey(Record):
+    """Pass the public keys round. Without a sketch key, the first party draws one for all."""
+
+    kind: Literal["share-key"] = "share-key"
+    keys: dict[str, PublicKey]
+    seed: int
 
 
 class Prepare(Record):
@@ -103,6 +125,9 @@ class Prepare(Record):
     exclude: list[str] = []  # nor these, by the names that the server knows
     dry: bool = False  # describe the features, and store nothing
     adversarial: bool = False  # whether the adversarial model will look for shared columns
+    partial: bool = False  # whether other parties may be named other rows
+    keys: dict[str, PublicKey] = {}  # for masked sums
+    wrapped: Hex | None = None  # the key that the first party drew, which the server cannot read
     method: MethodName
     seed: int
     logits: int
@@ -155,6 +180,7 @@ class Train(Record):
     parties: int
     rows: Array  # (n,) positions among the prepared rows
     targets: Array  # (n, C)
+    weights: Array | None = None  # (n,)
     predictors: dict[str, PredictorRound]
     judge: JudgeMasks | None = None
 
@@ -192,12 +218,43 @@ class Propagate(Record):
     networks: list[str]
 
 
+class SumLabels(Record):
+    """The scorecard's one use of the labels: sum them by bin, under the server's encryption."""
+
+    kind: Literal["sum-labels"] = "sum-labels"
+    public_key: Array
+    targets: Array  # of the party's training rows, times their weights, as BFV ciphertexts
+
+
+class Masking(Record):
+    """What every party needs alike, for its masks to cancel and never to be used twice."""
+
+    held: Array  # (all parties' rows,) bool: which are this party's. It masks the others too.
+    nonces: dict[str, Hex] = {}  # when explaining: from each party's `Welcome`
+    binding: str = ""  # in training: a digest of the joint logits
+
+
+class ScorecardRound(Record):
+    """One Newton step on the scorecard, or after the last one a look back. No label is in it."""
+
+    kind: Literal["scorecard-round"] = "scorecard-round"
+    task: Task
+    sums: Array | None  # in the first round: the party's sums with noise, still under its mask
+    noise: float  # the deviation of that noise
+    weights: Array | None  # (training rows,)
+    newton: NewtonStep  # its logits are noisy
+    dispersion: float
+    masking: Masking
+    left: int  # steps after this one; -1 asks for whole points on validation rows instead
+
+
 class GetOutputs(Record):
-    """Ask for the saved all-features predictor's outputs."""
+    """Ask for the saved all-features predictor's outputs, or a scorecard's masked points."""
 
     kind: Literal["get-outputs"] = "get-outputs"
     ids: list[str]
     save: bool  # training has just ended: first save the kept weights and drop the rest
+    masking: Masking | None = None
 
 
 class JointLogits(Record):
@@ -236,9 +293,42 @@ class GetEffects(Record):
     judge: JudgeMasks | None = None
 
 
-TrainingRequest = Train | FitExplainer | Propagate
-ExplainingRequest = GetOutputs | GetScores | GetEffects
-Request = Hello | RollCall | Prepare | TrainingRequest | ExplainingRequest
+class Ranking(Record):
+    """How a party with a scorecard orders its reasons in each row."""
+
+    ids: list[str]
+    k: int
+    slots: list[int]  # for each feature, the reason that it is part of, numbered from 0
+    sign: int = 0  # 1 or -1 takes only reasons that raise the verdict, or that lower it
+    logits: Array | None = None  # (n, C), with several classes
+    classes: Array | None = None  # (n,): and whose log-odds is explained
+    flagged: Array | None = None  # (n,) bool: take only what a notice may cite, in these rows
+
+
+class GetSizes(Ranking):
+    """Ask for the sizes of each row's k largest reasons, in disguise and without names."""
+
+    kind: Literal["get-sizes"] = "get-sizes"
+
+
+class NameReasons(Ranking):
+    """Ask for the names and points of the reasons that won."""
+
+    kind: Literal["name-reasons"] = "name-reasons"
+    won: Array  # (n,): how many of the party's own
+
+
+class GetWording(Record):
+    """Ask how a party words the reasons of notices."""
+
+    kind: Literal["get-wording"] = "get-wording"
+    ids: list[str]
+    cited: Array  # (reasons, 2): a row, and a feature
+
+
+TrainingRequest = Train | FitExplainer | Propagate | SumLabels | ScorecardRound
+ExplainingRequest = GetOutputs | GetScores | GetEffects | GetSizes | NameReasons | GetWording
+Request = Hello | RollCall | ShareKey | Prepare | TrainingRequest | ExplainingRequest
 
 
 class Instruction(Record):
@@ -253,8 +343,11 @@ class Instruction(Record):
 
 
 def ends_explaining(request: ExplainingRequest) -> bool:
-    """Whether no further request about the same rows will follow."""
-    return isinstance(request, GetEffects) or (isinstance(request, GetScores) and request.signed)
+    """Whether no further request about the same rows will follow, but perhaps for notices."""
+    return request.signed if isinstance(request, GetScores) else request.kind not in _OPENING
+
+
+_OPENING = ("get-outputs", "get-sizes")
 
 
 # ---- Replies: party to server ----------------------------------------------------------
@@ -269,6 +362,7 @@ class Terms(Record):
     words: bool = False
     tags: bool = False
     max_scored: int | None = None
+    max_k: int | None = None
     sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
 
 
@@ -286,6 +380,9 @@ class Welcome(Record):
     by_position: bool = False  # it has no IDs, and numbers its rows from 0
     only_column: str | None = Field(None, max_length=1000)  # of such a table; it may be the label
     terms: Terms = Field(default_factory=Terms)
+    worded: bool = False  # whether it has wording of its own for notices
+    public_key: PublicKey | None = None
+    nonce: Hex | None = None
 
 
 class Present(Record):
@@ -300,6 +397,13 @@ class Declined(Record):
     kind: Literal["declined"] = "declined"
 
 
+class WrappedKeys(Record):
+    """The parties' common key, encrypted for each of the others. Only the first party has any."""
+
+    kind: Literal["wrapped-keys"] = "wrapped-keys"
+    wrapped: dict[str, Hex] = {}
+
+
 class Feature(Record):
     """A column's name and kind, and sign bits of random projections of it."""
 
@@ -307,6 +411,7 @@ class Feature(Record):
     type: Literal["numeric", "categorical", "patch", "word"]
     read_as: str  # in words, such as "dates, day first"
     group: str | None = None  # the worded reason that it is part of
+    directed: bool = False  # whether the prediction may only rise with it, or only fall
     filled: float = Field(ge=0, le=1)  # share of the training rows that have a value
     order: Array | None = None  # packed bits: how the column orders the rows
     amounts: Array | None = None  # packed bits: a numeric column's standardised values
@@ -319,7 +424,8 @@ class Prepared(Record):
     kind: Literal["prepared"] = "prepared"
     features: list[Feature]
     excluded: list[str] = []  # the request's exclusions that name one of its columns
-    binned: bool = False  # whether it takes Newton steps
+    points: int = Field(0, ge=0, le=10**8)  # in all its columns' bins, if it takes Newton steps
+    digest: str = Field("", max_length=64)  # for a scorecard: of its binned rows, under its secret
     sketched_exclusions: list[Feature] = []  # those columns, so that their copies can be found
     notes: list[Note]
 
@@ -377,6 +483,46 @@ class Effects(Record):
     judged: Array | None = None  # (n, U + V, C + E)
 
 
+class EncryptedSums(Record):
+    """Bᵀy under the party's mask, as BFV ciphertexts."""
+
+    kind: Literal["encrypted-sums"] = "encrypted-sums"
+    products: Array
+
+
+class MaskedLogits(Record):
+    """Uniform numbers. Only their sum over all parties means anything."""
+
+    kind: Literal["masked-logits"] = "masked-logits"
+    masked: Array  # (all parties' rows, C) uint64: noisy logits in fixed point, or whole points
+    worth: tuple[float, float] | None = None  # the loss that its logit saves, and a standard error
+    drift: list[ColumnDrift] = []
+    notes: list[Note] = []
+
+
+class Sizes(Record):
+    """Sizes through a rising function that the parties share, and the server lacks."""
+
+    kind: Literal["sizes"] = "sizes"
+    sizes: Array  # (n, k or all its reasons) uint64, falling
+
+
+class NamedReasons(Record):
+    """The reasons that won, row after row and largest first."""
+
+    kind: Literal["named-reasons"] = "named-reasons"
+    slots: Array  # (reasons,); -1 where a party had fewer that point the right way
+    points: Array  # (reasons,)
+
+
+class Wording(Record):
+    """A code and a text for each cited reason. They say if a value is high, low or missing."""
+
+    kind: Literal["wording"] = "wording"
+    codes: list[str]
+    texts: list[str]
+
+
 class Failure(Record):
     """Why the step failed. It quotes no cell and no ID."""
 
@@ -384,7 +530,11 @@ class Failure(Record):
     cause: str
 
 
-Reply = Welcome | Present | Declined | Prepared | Outputs | Activations | Scores | Effects | Failure
+Reply = (
+    (Welcome | Present | Declined | Prepared | Wording | Failure)  # of every method
+    | (Outputs | Activations | Scores | Effects)  # of the fast and the paper method
+    | (WrappedKeys | EncryptedSums | MaskedLogits | Sizes | NamedReasons)  # of the scorecard
+)
 
 
 class Answer(Record):

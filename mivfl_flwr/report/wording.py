@@ -156,7 +156,11 @@ def verdict(metrics: Metrics) -> list[str]:
     if evidence and (fidelity := evidence.get("fidelity")):
         sentences.append(_fidelity(metrics, fidelity))
     if evidence and (judged := evidence.get("faithfulness")):
-        sentences += [_faithfulness(metrics["k"], judged), _parties(evidence["parties"])]
+        sentences.append(_faithfulness(metrics["k"], judged))
+    if evidence and "parties" in evidence:
+        sentences.append(_parties(metrics))
+    if metrics.get("decisions"):
+        sentences.append(_decisions(metrics["decisions"]))
     return [sentence for sentence in (*sentences, drift(metrics)) if sentence]
 
 
@@ -180,12 +184,26 @@ def _faithfulness(k: int, judged: Metrics) -> str:
     )
 
 
-def _parties(parties: Mapping[str, Metrics]) -> str:
-    useful = [party for party, found in parties.items() if found["verdict"] == "useful"]
-    if not any("worth" in found for found in parties.values()):
+def _parties(metrics: Metrics) -> str:
+    """Give each party's worth as a size with its interval, the largest first."""
+    parties, score = metrics["evidence"]["parties"], SCORES[metrics["evidence"]["score"]]
+    key, bounds, change = "worth", "interval", f"{score} falls"
+    if not any(found.get(key) is not None for found in parties.values()):
+        key, bounds, change = "loss", "loss_interval", "log loss rises"
+    measured = {party: found for party, found in parties.items() if found.get(key) is not None}
+    if not measured:
         return "There are too few test rows to say what each party is worth."
-    useful.sort(key=lambda party: -(parties[party]["worth"] or 0))
-    if not useful:
-        return "No single party is needed: the judge does about as well without any one."
-    order = ", the most useful first" if len(useful) > 1 else ""
-    return f"The model would be worse without {', '.join(map(repr, useful))}{order}."
+    sizes = (
+        f"{number(found[key], 3)} for {party!r} ({span(found[bounds], 3)})"
+        for party, found in sorted(measured.items(), key=lambda pair: -pair[1][key])[:5]
+    )
+    return f"With one party's columns hidden from it, the model's {change} by {', '.join(sizes)}."
+
+
+def _decisions(found: Metrics) -> str:
+    text = (
+        f"The cut-off of {found['cutoff']:.3f} flags {found['flagged_share'] or 0:.1%} of the rows."
+    )
+    if None in (rates := (found.get("bad_rate_flagged"), found.get("bad_rate_passed"))):
+        return text
+    return text + " The bad rate is {:.1%} among those, and {:.1%} among the rest.".format(*rates)

@@ -8,7 +8,6 @@ from mivfl_flwr.io.partition import DEMO_K, DEMO_TARGET, demo_tables
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.table import read_ids
 from mivfl_flwr.server.job import Job
-from mivfl_flwr.server.labels.labels import outcomes
 from mivfl_flwr.server.model import load_model
 from mivfl_flwr.server.pipelines import DryRun, Explaining, Training
 
@@ -44,7 +43,7 @@ def _explaining(config: RunConfig) -> Explaining:
     later = None
     if config.labels:
         name = config.target or model.target.name
-        later = outcomes(config.labels, name, model.target, file)
+        later = model.outcomes(config.labels, config.settings, name, file)
     return Explaining(
         model,
         read_ids(config.ids, file.id or DEFAULT_ID, file.reading) if config.ids else None,
@@ -54,5 +53,5 @@ def _explaining(config: RunConfig) -> Explaining:
         parties=config.parties or None,
         toward=config.toward,
         outcomes=later,
-        strict=config.settings.strict,
+        settings=config.settings,
     )

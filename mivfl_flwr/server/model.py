@@ -1,5 +1,6 @@
 """The server's share of a model."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,10 @@ from mivfl_flwr.models.head import Head, NetworkHead, ProductHead
 from mivfl_flwr.models.tensors import aside, loaded, weights_of
 from mivfl_flwr.protocol.messages import ModelId
 from mivfl_flwr.records import Record, Weights
-from mivfl_flwr.server.labels.labels import outcomes
+from mivfl_flwr.server.cutoffs import Cutoffs
+from mivfl_flwr.server.labels.labels import Outcomes, outcomes
 from mivfl_flwr.server.labels.target import Target
+from mivfl_flwr.server.rows import ByParty, HeldRows
 
 
 class Column(Record):
@@ -81,6 +84,9 @@ class ServerModel(Stored):
     heads: dict[str, Weights] = {}
     shares: dict[str, float] = {}  # p(x_m), where the explainers' scores do not include it
     reference: Reference | None = None
+    base: list[float] = []  # the average row's logits, which models of format 1 lack
+    cutoff: float | None = None  # the probability from which a row is flagged
+    cutoffs: Cutoffs | None = None  # to choose another from
 
     _safe_names = field_validator("parties")(check_party_names)
 
@@ -130,6 +136,17 @@ class ServerModel(Stored):
         totals = values.new_zeros(len(values), len(self.leads()))
         return totals.index_add(1, self._slots(), values)
 
+    def joined(self, rows: HeldRows, values: ByParty) -> Tensor:
+        """Add up, by slot, what the parties sent of their features in their rows: (n, S)."""
+        whole = [rows.whole(p, values.get(p), len(self.positions(p))) for p in self.parties]
+        return self.by_slot(torch.cat(whole, 1))
+
+    def grouped(self, party: str) -> list[int]:
+        """Return the places of a party's features that share their slot with another."""
+        sizes = Counter(column.lead for column in self.columns if not column.muted)
+        own = (self.columns[i] for i in self.positions(party))
+        return [place for place, column in enumerate(own) if sizes[column.lead] > 1]
+
     def lifts(self) -> Tensor:
         """Return the part of each slot's score that no single party can measure: (1, S)."""
         return self.by_slot(torch.tensor([[column.lift for column in self.columns]]))
@@ -150,9 +167,21 @@ class ServerModel(Stored):
         usual = {"id": self.id_column, "id_match": "loose" if self.loose_ids else "exact"}
         return FileOptions.of(usual, self.files.get(name, {}), given or {})
 
-    def outcomes(self, labels: Source) -> dict[str, Any]:
-        """Read later labels as those of training were read."""
-        return outcomes(labels, self.target.name, self.target, self.file(LABELS))
+    def outcomes(
+        self,
+        labels: Source,
+        settings: Settings | None = None,
+        name: str | None = None,
+        file: FileOptions | None = None,
+    ) -> Outcomes:
+        """Read later labels as those of training were read, but for what is given."""
+        asked = (
+            settings.model_dump(include={"weights", "protected"}, exclude_defaults=True)
+            if settings
+            else {}
+        )
+        merged, file = self.settings.model_copy(update=asked), file or self.file(LABELS)
+        return outcomes(labels, name or self.target.name, self.target, file, merged)
 
     def checked_k(self, k: int | None) -> int:
         """Return k, or its default, if there are that many slots to fill."""

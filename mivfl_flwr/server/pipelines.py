@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -15,18 +15,18 @@ from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.reading import Reading
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.config.settings import Alignment, Settings, check_party_names
-from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.notes import info
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server import absence, terms
+from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
 from mivfl_flwr.server.job import Job
-from mivfl_flwr.server.labels import splits
-from mivfl_flwr.server.labels.labels import Labels
+from mivfl_flwr.server.labels import extras, splits
+from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import TEST, TRAIN
 from mivfl_flwr.server.methods.method import Stages, method_of
 from mivfl_flwr.server.model import ServerModel
@@ -56,19 +56,24 @@ class Training(Job):
         *,
         deployed: bool = False,
     ) -> None:
-        self._deployed = deployed
-        settings = terms.for_deployment(settings) if deployed else settings
+        method = self._method = method_of(settings)
+        method.admit(settings)
+        if deployed:
+            settings = terms.for_deployment(settings, shows_labels=not method.masks)
         # The true labels only score the test rows. All else uses those that parties may see.
         self._truth = Labels(labels, target, id_column, settings, reading)
         self._labels, warnings = self._truth.for_parties()
         model = _untrained(self._labels, parties, id_column, settings, reading)
+        cutoffs.require_two_classes(settings, model.target)
         stages: Stages = [
-            _aligning(model, self._labels, then=self._split),
-            *method_of(settings).training(settings),
-            *method_of(settings).explaining(),
+            _aligning(model, self._labels, self._split, method.masks),
+            *method.training(settings),
+            *method.explaining(),
         ]
-        notes = method_of(settings).ignored(settings) + warnings
-        super().__init__(State(model=model, dataset=dataset, notes=notes), stages)
+        notes = method.ignored(settings) + warnings
+        super().__init__(
+            State(model=model, dataset=dataset, deployed=deployed, notes=notes), stages
+        )
 
     def fingerprint(self) -> str:
         """Return a digest of all that the server brings to the job."""
@@ -76,12 +81,18 @@ class Training(Job):
         rows = sorted(zip(labels.ids, labels.of(labels.ids).tolist(), strict=True))
         chosen = model.settings.model_dump(mode="json", exclude_defaults=True)
         job = [model.parties, model.target.name, self.state.dataset, chosen, rows, *labels.dates()]
+        if (weights := labels.extras.weights(sorted(labels.ids))) is not None:
+            job.append(weights.round(9).tolist())
         return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:16]
 
     def conclude(self) -> Results:
         state, found = self.state, metrics.of_training(self.state, self._truth)
         state.model.reference = drift.reference(state.model, state.explained, found["test"][m.ALL])
-        return replace(_results(state, found, state.explained), split=tables.split(state.alignment))
+        return replace(
+            _results(state, found, state.explained),
+            split=tables.split(state.alignment),
+            outcomes=tables.outcomes(state.explained.ids, self._truth),
+        )
 
     def write(self, folder: Path) -> None:
         super().write(folder)
@@ -105,10 +116,14 @@ class Training(Job):
             **taught_rows,
             is_train=split[taught] == TRAIN,
             targets=labels.targets(target, taught_rows["ids"]),
+            weights=extras.on_grid(labels.extras.weights(taught_rows["ids"])),
         )
+        if state.training.weights is not None and (labels.noise or self._method.masks):
+            truth = target.encode(self._truth.of(taught_rows["ids"]))
+            extras.refuse_telling(state.training.weights, truth)
         state.model.rows = int(state.training.is_train.sum())
         state.notes += self._truth.notes(rows.ids)
-        terms.apply(state, deployed=self._deployed)
+        terms.apply(state, masks=self._method.masks)
         if labels.noise:
             labels.noise.spend()
 
@@ -121,8 +136,8 @@ class DryRun(Job):
     def __init__(self, config: RunConfig, labels: Source, target: str) -> None:
         settings = config.settings
         file = config.file(LABELS)
-        self._deployed = not config.is_simulated
-        settings = terms.for_deployment(settings, dry=True) if self._deployed else settings
+        deployed = not config.is_simulated
+        settings = terms.for_deployment(settings, shows_labels=False) if deployed else settings
         self._labels = Labels(labels, target, file.id, settings, file.reading)
         model = _untrained(self._labels, config.party_names(), file.id, settings, file.reading)
         stages: Stages = [
@@ -130,7 +145,13 @@ class DryRun(Job):
             SuppressSharedColumns(dry=True),
         ]
         super().__init__(
-            State(model=model, dataset=config.dataset, notes=self._labels.reading_notes), stages
+            State(
+                model=model,
+                dataset=config.dataset,
+                deployed=deployed,
+                notes=self._labels.reading_notes,
+            ),
+            stages,
         )
 
     def conclude(self) -> Results:
@@ -142,7 +163,7 @@ class DryRun(Job):
         if state.model.settings.split_column is not None:
             self._labels.split(rows["ids"])  # refuse what training would
         state.training = TrainingSet(**rows, is_train=np.ones(len(rows["ids"]), bool))
-        terms.apply(state, deployed=self._deployed)
+        terms.apply(state, masks=method_of(state.model.settings).masks)
 
 
 class Explaining(Job):
@@ -160,25 +181,32 @@ class Explaining(Job):
         alignment: Alignment | None = None,
         parties: Iterable[str | int] | None = None,
         toward: object = None,
-        outcomes: Mapping[str, Any] | None = None,
-        strict: bool = False,
+        outcomes: Outcomes | None = None,
+        settings: Settings | None = None,
     ) -> None:
+        """Of `settings`, a cut-off and `strict` count."""
+        method, settings = method_of(model.settings), settings or Settings()
         if isinstance(ids, str):
             raise MIVFLError("Give the IDs as a list, not as one string.")
-        if ids is None and alignment == "psi":
-            ids = outcomes
+        if ids is None and alignment == "psi" and outcomes:
+            ids = outcomes.labels
         wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
         k = None if k is None else model.checked_k(k)
-        self._requested, self._outcomes, self._strict = (
-            wanted is not None,
-            outcomes,
-            strict or model.settings.strict,
-        )
+        self._requested, self._outcomes = wanted is not None, outcomes
+        self._strict = settings.strict or model.settings.strict
+        if settings.decides:
+            cutoffs.require_two_classes(settings, model.target)
+            model = model.model_copy(update={"cutoff": cutoffs.chosen(settings, model.cutoffs)})
         state = State(model=model, dataset=dataset, away=absence.away(model, parties))
+        if state.away and method.masks:
+            raise MIVFLError(
+                f"A scorecard needs every party, and {state.away[0]!r} is not there. A sum without "
+                "it, beside a sum with it, would give its points away."
+            )
         state.explained.toward = None if toward is None else model.target.find(str(toward))
         stages: Stages = [
-            align(alignment, model.id_column, wanted, self._take_all),
-            *method_of(model.settings).explaining(k, toward is not None),
+            align(alignment, model.id_column, wanted, self._take_all, masks=method.masks),
+            *method.explaining(k, toward is not None),
         ]
         super().__init__(state, stages)
 
@@ -186,9 +214,8 @@ class Explaining(Job):
         state = self.state
         listed = state.alignment if self._requested else state.explained
         moved = drift.of_columns(state.model, state.explained)
-        if (
-            warnings := drift.column_warnings(state.model, state.explained, moved)
-        ) and self._strict:
+        warnings = drift.column_warnings(state.model, state.explained, moved)
+        if warnings and self._strict:
             causes = " ".join(f"Party {note.party!r}: {note.text}" for note in warnings)
             raise MIVFLError(f"Nothing was scored, since `strict` is set. {causes}")
         state.notes = warnings + state.notes
@@ -197,11 +224,9 @@ class Explaining(Job):
 
     @staticmethod
     def _take_all(state: State) -> None:
-        toward, silent = state.explained.toward, state.alignment.withholding("effects")
-        if toward is not None and silent:
-            raise PartyError(
-                silent[0], "Its policy (`effects`) rules out reasons toward an outcome."
-            )
+        toward = state.explained.toward
+        terms.require_effects(state, toward and "reasons toward an outcome")
+        terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
         state.explained = ExplainedRows(
             **state.alignment.where(state.alignment.used), toward=toward
         )
@@ -226,14 +251,16 @@ def _untrained(
     )
 
 
-def _aligning(model: ServerModel, labels: Labels, then: Callable[[State], None]) -> Align:
-    return align(model.settings.alignment, model.id_column, labels.ids, then, labels.rows)
+def _aligning(
+    model: ServerModel, labels: Labels, then: Callable[[State], None], masks: bool = False
+) -> Align:
+    return align(model.settings.alignment, model.id_column, labels.ids, then, labels.rows, masks)
 
 
 def _results(state: State, found: dict[str, Any], listed: HeldRows) -> Results:
     model, explained = state.model, state.explained
     predictions = {
-        name: tables.predictions(model.target, explained, name, listed)
+        name: tables.predictions(model, explained, name, listed)
         for name in explained.logits.keys() - {m.UNSELECTED}
     }
     return Results(
@@ -243,4 +270,5 @@ def _results(state: State, found: dict[str, Any], listed: HeldRows) -> Results:
         predictions.get(m.SELECTED),
         overlaps=tables.overlaps(model),
         columns=tables.columns(model),
+        notices=tables.notices(state) if model.cutoff else None,
     )

@@ -44,3 +44,8 @@ def expect_scores(
         expect(party, "the sizes of its effects", reply.sizes, *reply.scores.shape)
     if not signed and ((reply.scores < 0).any() or (reply.totals < 0).any()):
         raise BadReply(party, "It sent negative scores.")
+
+
+def expect_masked(party: str, array: NDArray[Any], *shape: int) -> None:
+    if array.shape != shape or array.dtype != np.uint64:
+        raise BadReply(party, f"It sent {array.dtype} {array.shape}, instead of uint64 {shape}.")

@@ -4,12 +4,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
+from mivfl_flwr.config.settings import Task
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.models import objectives
+from mivfl_flwr.models.additive import intercept
 from mivfl_flwr.notes import Note
-from mivfl_flwr.protocol.messages import Backward, ColumnDrift, JointLogits, Notice, Terms
+from mivfl_flwr.protocol.messages import (
+    Backward,
+    ColumnDrift,
+    JointLogits,
+    Notice,
+    PublicKey,
+    Terms,
+)
 from mivfl_flwr.records import Array, Record, Weights
 from mivfl_flwr.server import migrations
 from mivfl_flwr.server.model import ServerModel
@@ -27,6 +38,10 @@ class AlignedRows(HeldRows):
     formats: dict[str, str] = {}  # how each party read its file
     private: bool = False  # whether by private set intersection
     terms: dict[str, Terms] = {}
+    worded: list[str] = []  # the parties that word their own notices
+    keys: dict[str, PublicKey] = {}  # for masked sums, as are the next two
+    wrapped: dict[str, str] = {}
+    nonces: dict[str, str] = {}
 
     def withholding(self, what: str) -> list[str]:
         """Name the parties whose policy keeps "embeddings", "effects" or "sketches" at home."""
@@ -70,6 +85,8 @@ class TrainingSet(HeldRows):
 
     is_train: Array = EMPTY  # (n,) bool: the others are for validation
     targets: Array = EMPTY  # (n, C)
+    weights: Array | None = None  # (n,), with a mean of 1
+    logits: Array = EMPTY  # (validation rows, C), by the best all-features predictor so far
     losses: dict[str, list[float]] = {}  # on validation rows, by predictor and round
     fits: dict[str, Fit] = {}
     binned: bool = False  # whether every party takes Newton steps
@@ -78,6 +95,20 @@ class TrainingSet(HeldRows):
     descent: Descent = Field(default_factory=Descent)
     scores: Array = EMPTY  # (n, S): the explainers'
     shares: Array = EMPTY  # (n, M): p(x_m), by the paper method
+
+    def weights_at(self, rows: Any) -> NDArray[np.float32] | None:
+        return None if self.weights is None else self.weights[rows]
+
+    def loss(self, task: Task, rows: Any, logits: Tensor) -> Tensor:
+        """Return the weighted loss of some rows' logits."""
+        weights = None if self.weights is None else torch.tensor(self.weights[rows])
+        return objectives.mean_loss(task, logits, torch.tensor(self.targets[rows]), weights)
+
+    def intercept(self, task: Task, logits: NDArray[Any], mean: Any = None) -> NDArray[np.float32]:
+        """Return what to add to the logits (n, C), to meet the training rows' mean target."""
+        rows, weights = self.is_train, self.weights_at(self.is_train)
+        mean = np.average(self.targets[rows], 0, weights) if mean is None else mean
+        return intercept(task, logits[rows], mean, weights).astype(np.float32)
 
     def improved(self, name: str, loss: float) -> bool:
         """Record a validation loss, and say whether it is the best so far."""
@@ -88,6 +119,27 @@ class TrainingSet(HeldRows):
         """Count the validation losses since the best one."""
         losses = self.losses.get(name, [0.0])
         return len(losses) - 1 - int(np.argmin(losses))
+
+
+class AdverseReasons(Record):
+    """What notices cite, reason by reason."""
+
+    rows: Array = EMPTY
+    slots: Array = EMPTY
+    codes: list[str] = []  # in their parties' own words, where those have any
+    texts: list[str] = []
+
+
+class ScorecardFit(Record):
+    """A scorecard in training."""
+
+    points: dict[str, int] = {}  # in each party's bins
+    digests: dict[str, str] = {}  # of each party's binned rows
+    sums: ByParty = {}  # with noise, under the party's mask, until it has them
+    noise: dict[str, float] = {}  # their deviation
+    mean: Array = EMPTY  # (C,): of the targets, with noise
+    logits: Array = EMPTY  # (n, C): the noisy sum of the parties'
+    worth: dict[str, tuple[float, float]] = {}  # the loss that each saves, and a standard error
 
 
 class ExplainedRows(HeldRows):
@@ -102,6 +154,9 @@ class ExplainedRows(HeldRows):
     effects: Array = EMPTY  # (n, k)
     sampled: Array = EMPTY  # (first rows, S): every slot's effect, at the end of training
     drift: dict[str, list[ColumnDrift]] = {}
+    outputs: ByParty = {}  # (n, C + E), at the end of training
+    winners: Array = EMPTY  # (n, k): whose each of a scorecard's reasons is, before it is named
+    adverse: AdverseReasons = Field(default_factory=AdverseReasons)
     words: list[str] = []  # of the reasons that are given, where a party names them
     toward: str | None = None  # the outcome that the reasons were chosen for
 
@@ -128,6 +183,7 @@ class State(Stored):
 
     model: ServerModel
     dataset: str | None = None
+    deployed: bool = False
     away: list[str] = []  # parties that take no part in explaining
     modified: dict[str, str | None] = {}  # the date of each party's file
     options: dict[str, int] = {}  # a digest of how each reads it
@@ -142,6 +198,7 @@ class State(Stored):
     alignment: AlignedRows = Field(default_factory=AlignedRows)
     training: TrainingSet = Field(default_factory=TrainingSet)
     explained: ExplainedRows = Field(default_factory=ExplainedRows)
+    scorecard: ScorecardFit = Field(default_factory=ScorecardFit)
     judge: JudgeResults | None = None  # None in a job without a judge
 
     @classmethod

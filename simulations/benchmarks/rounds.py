@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 from mivfl_flwr.local import direct
+from mivfl_flwr.methods import learner_class
 from mivfl_flwr.party.data.tables import TableData
-from mivfl_flwr.party.networks.builder import NetworkBuilder
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol.messages import ALL
 from simulations.benchmarks import split_learning
@@ -73,9 +73,11 @@ def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
             outputs, ids = [], state.explained.ids
             for party, own in datasets.items():
                 snapshot = PartyState(Path(folder, party), state.model.id, party).before(state.step)
-                builder = NetworkBuilder(snapshot.best)
+                learner = learner_class(state.model.settings.method)()
+                learner.finish(state.notices[party], snapshot)  # which keeps this round
+                builder = learner.builder(snapshot.best)
                 rows = builder.rows(own.encode(snapshot.best.columns, ids))
-                outputs.append(rows.outputs(builder.network(ALL, snapshot.latest[ALL])))
+                outputs.append(rows.outputs(builder.kept(ALL)))
             with torch.no_grad():
                 logits = state.model.head(state.model.heads[ALL])(outputs)
             auroc = roc_auc_score(data.labels[np.array(ids, int)], logits)

@@ -51,7 +51,7 @@ def compare(run: Path, config: RunConfig, resources: Resources, report: OnProgre
         "warning": WARNING,
         "test": {
             "mivfl": own[ALL],
-            "mivfl_selected": own[SELECTED],
+            "mivfl_selected": own.get(SELECTED),
             "pooled_isi": isi.scores,
             "pooled_isi_shallow": isi.shallow_scores,
             "pooled_boosting": boosting,

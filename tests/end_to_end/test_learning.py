@@ -49,7 +49,7 @@ def test_regression_effects_are_in_the_targets_units(tmp_path):
     federation = Federation.of(1e6 + 3000 * a["a0"] - 2000 * b["b2"], a=a, b=b)
     results = federation.train(tmp_path, k=2, **ALONE).results()
     assert results.metrics["test"]["selected"]["r2"] > 0.98
-    assert list(results.predictions) == ["id", "prediction", "status"]
+    assert list(results.predictions) == ["id", "prediction", "status", "base", "other"]
     effects = results.explanations.pivot_table("effect", "id", "feature")["b2"]
     values = federation.tables["b"].set_index("id")["b2"][effects.index]
     assert np.polyfit(values, effects, 1)[0] == pytest.approx(-2000, rel=0.1)

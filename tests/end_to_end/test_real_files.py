@@ -102,7 +102,7 @@ def test_outliers_infinities_and_unseen_categories_do_no_harm(tmp_path):
     federation.tables["telco"]["plan"] = "brand new"
     later = federation.explain(tmp_path, job.state.model)
     assert len(later.predictions) == 385
-    assert "'plan' has 385 cell(s) in rare or new categories" in later.metrics["notes"][0]
+    assert "'plan' has 385 cell(s) in rare or new categories" in later.metrics["notes"][1]
 
 
 def test_amounts_as_labels_are_read_like_any_column(tmp_path):

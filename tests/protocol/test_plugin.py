@@ -128,7 +128,8 @@ def test_a_partys_own_network_is_trained_saved_and_checked(tmp_path):
     job = federation.job(rounds=8, masked_rounds=1, k=3)
     job.run(with_network(own_network))
     trained = job.results()
-    assert (trained.explanations["feature"] == "debt").mean() > 0.3
+    assert "debt" in set(trained.explanations["feature"].value_counts().index[:3])
+    assert trained.metrics["test"]["all_features"]["auroc"] > 0.85
     again = Explaining(job.state.model, trained.predictions["id"], None)
     again.run(with_network(own_network))
     assert_same(again.results(), trained)

@@ -62,7 +62,7 @@ def test_every_step_survives_lost_repeated_late_and_malformed_replies(
 
     grid.spoil = spoil
     result = strategy(**settings).start(grid)
-    undisturbed = lenders().train(tmp_path, **settings).results()
+    undisturbed = lenders().train(tmp_path, **QUICK | settings).results()
     assert_same(result, undisturbed)
     assert len(tries) == undisturbed.metrics["round_trips"]
     assert min(tries.values()) == 4

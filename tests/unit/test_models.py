@@ -6,7 +6,6 @@ from torch import nn
 from mivfl_flwr.models import gains
 from mivfl_flwr.models import head as heads
 from mivfl_flwr.models.descent import AdamW
-from mivfl_flwr.models.head import Head
 from mivfl_flwr.models.rows import Rows
 from mivfl_flwr.models.selection import gumbel_top_k
 from mivfl_flwr.models.tensors import repeatable
@@ -27,7 +26,7 @@ def test_gumbel_top_k_samples_without_replacement_in_proportion_to_the_scores():
 
 
 def test_the_jacobian_predicts_a_small_move_of_one_embedding():
-    head, outputs = Head(2, 3, 4).double(), list(torch.randn(2, 5, 7).double())
+    head, outputs = heads.NetworkHead(2, 3, 4).double(), list(torch.randn(2, 5, 7).double())
     nn.init.normal_(head.gather.weight)
     logits, jacobians = heads.linearise(head, outputs)
     move = 1e-6 * torch.randn(5, 4).double()
@@ -45,7 +44,7 @@ def test_gains_and_effects_match_a_linear_model_worked_by_hand():
         torch.tensor([[0.0, 1.0, 0.0], [4.0, 0.0, 1.0]]), torch.tensor([[0.5, 0.75], [0.5, 0.25]])
     )
     found, effects = gains.gains_and_effects(
-        predictor, rows, torch.tensor([[0.5]]), background, rows.mask > 0
+        predictor, rows, gains.Verdicts(torch.tensor([[0.5]])), background, rows.mask > 0
     )
     # The first feature changes the verdict by 1 or -3, the second by 0 or 2.
     assert effects[0].tolist() == pytest.approx([-1, 0.5])
@@ -63,12 +62,21 @@ def test_our_adamw_takes_the_steps_of_torchs():
     torch.testing.assert_close(ours, theirs)
 
 
-def test_a_switch_between_parties_relaxes_the_heads_decay_and_a_sum_does_not(monkeypatch):
-    decays = []
-    monkeypatch.setattr(heads, "_fit", lambda *given: decays.append(given[-1]))
-    outputs = list(torch.randn(2, heads.LARGE, 3, generator=torch.Generator().manual_seed(0)))
-    for join in (sum, lambda parts: parts[0] * (parts[1] > 0)):
-        head = Head(2, 1, 2)
-        head.forward = lambda outputs, join=join: join(outputs)[:, :1]
-        heads.fit_interaction(head, outputs, "binary", torch.zeros(heads.LARGE, 1))
-    assert decays == [heads.HEAD_DECAY_LIMITS[0], heads.SHARP_DECAY]
+def test_the_product_head_is_linear_in_each_partys_outputs_however_far_they_move():
+    head, outputs = heads.ProductHead(3, 2, 4).double(), list(torch.randn(3, 5, 6).double())
+    nn.init.normal_(head.gather.weight)
+    logits, jacobians = heads.linearise(head, outputs)
+    move = 10 * torch.randn(5, 4).double()
+    outputs[1][:, 2:] += move
+    torch.testing.assert_close(
+        head(outputs) - logits, torch.einsum("nce,ne->nc", jacobians[1], move)
+    )
+
+
+def test_an_effect_allows_for_another_class_taking_over():
+    logits, jacobian = torch.tensor([[4.0, 0.0, -9.0]]), torch.ones(1, 3, 1)
+    slope = torch.tensor([[1.0, -1.0, 0.0]])
+    verdicts = gains.Verdicts(slope, logits, jacobian, torch.tensor([0]))
+    drops = torch.tensor([[[0.0, 2.0, -15.0]]])  # without the value, the third class would win
+    assert gains.Verdicts(slope).drop(torch.tensor([0]), drops).item() == -2
+    assert verdicts.drop(torch.tensor([0]), drops).item() == pytest.approx(6, abs=0.01)

@@ -85,12 +85,15 @@ class TableData(PartyData[list[Encoder]]):
         self._key = self._table.key(id_column)
         self._parsed: dict[tuple[str, bool, str | None], Parsed] = {}
 
+    def has(self, column: str) -> bool:
+        return self._table.has(column)
+
     def named(self, name: str) -> set[str]:
         """Return the columns that the server means by a name: one, or a whole group."""
         return {
             column
             for column in self._allowed
-            if fold(name) in (fold(self._policy.alias(column)), fold(self._reasons.get(column, "")))
+            if fold(name) in (fold(self._policy.alias(column)), fold(self.groups.get(column, "")))
         }
 
     def fit_encoders(
@@ -137,7 +140,12 @@ class TableData(PartyData[list[Encoder]]):
                     min(MOST_KNOTS, most or MOST_KNOTS),
                     piles=encoder.name not in directed,  # a pile keeps its place in the order
                 )
+                encoder.bins.direction = directed.get(encoder.name, 0)
                 continue
+            if encoder.name in directed:
+                raise MIVFLError(
+                    f"Column {encoder.name!r} holds categories, which have no direction."
+                )
             cells = self._column(encoder.name).cells[rows]
             levels = Categorical.fit(encoder.name, count_levels(cells), most, binning.fewest_rows)
             levels.bins = Bins.of_categories(levels.values(cells), len(levels.levels))
@@ -151,6 +159,15 @@ class TableData(PartyData[list[Encoder]]):
             for choice, sign in (("increasing", 1), ("decreasing", -1))
             for name in getattr(self.reading, choice)
         }
+
+    def cases(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
+        """Return 1 where a cell is high or a category, -1 where it is low, and NaN for no value."""
+        rows = self._locate(ids)
+        if not isinstance(encoder, Numeric):
+            return np.where(as_categories(self._column(encoder.name).cells[rows]) == "", np.nan, 1)
+        values = self._values(encoder, rows)
+        high = (values > encoder.median) | (values > encoder.mean) & (values == encoder.median)
+        return np.where(np.isnan(values) | np.isin(values, encoder.special), np.nan, 2.0 * high - 1)
 
     def drift(self, encoders: list[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
         rows, found = self._locate(ids), []
@@ -256,7 +273,8 @@ class TableData(PartyData[list[Encoder]]):
             name=self._policy.alias(encoder.name),
             type=encoder.type,
             read_as=encoder.describe(),
-            group=self._reasons.get(encoder.name),
+            group=self.groups.get(encoder.name),
+            directed=encoder.name in self.directions(),
             filled=filled.mean(),
         )
         if sketcher is None or not filled.any() or np.nanmin(values) == np.nanmax(values):
@@ -276,7 +294,7 @@ class TableData(PartyData[list[Encoder]]):
         return feature
 
     @cached_property
-    def _reasons(self) -> dict[str, str]:
+    def groups(self) -> dict[str, str]:
         """Map each grouped column to its worded reason."""
         reasons: dict[str, str] = {}
         for name, reason in self._table.reading.grouped():

@@ -77,6 +77,7 @@ class Numeric(ColumnEncoder):
     edges: Array  # of the bins, in standardised units; empty for a small table
     flags_missing: bool
     special: list[float] = []  # codes that are no amounts; without bins they count as missing
+    middle: float | None = None  # the median, which models of format 1 lack
     dates: bool = False  # whether the numbers are days since 1970
     convention: str | None = None  # the decimal mark or date order, for files that don't show it
     unit: str = ""  # the currency or "%" that training's cells had
@@ -108,6 +109,7 @@ class Numeric(ColumnEncoder):
             flags_missing=bool(np.isnan(numbers).any()),
             centre=np.empty(0),
             special=list(special),
+            middle=np.quantile(finite, 0.5, method="lower"),
         )
         encoder.profile = Profile.of(values, encoder.unseen(values))
         encoder.centre = np.nanmean(encoder._expand(numbers), axis=0)
@@ -115,6 +117,10 @@ class Numeric(ColumnEncoder):
 
     def describe(self) -> str:
         return ("dates" if self.dates else "numbers") + _CONVENTIONS.get(self.convention or "", "")
+
+    @property
+    def median(self) -> float:
+        return self.mean if self.middle is None else self.middle
 
     @property
     def is_flag(self) -> bool:

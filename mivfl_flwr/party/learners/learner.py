@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -25,8 +25,11 @@ class Learner(ABC):
     device: str | None = None
     key: SharedKey | None = None
 
-    def admit(self, policy: Policy) -> None:  # noqa: B027
-        """Refuse to train under a policy that the method cannot keep to."""
+    keeps_directions: ClassVar[bool] = False  # `increasing` and `decreasing`
+    needs_keys: ClassVar[bool] = False  # for masked sums
+
+    def admit(self, policy: Policy, kind: str) -> None:  # noqa: B027
+        """Refuse a policy that the method cannot keep to, or a kind of data that it cannot read."""
 
     def binning(self, request: m.Prepare) -> Binning | None:
         """Say how to bin a table's columns, unless the method reads plain inputs."""

@@ -12,7 +12,7 @@ from mivfl_flwr.protocol import messages as m
 
 
 class PaperLearner(NetworkLearner):
-    def admit(self, policy: Policy) -> None:
+    def admit(self, policy: Policy, kind: str) -> None:
         policy.require("effects", "the paper method, whose slopes are effects")
 
     def scores(self, builder: NetworkBuilder, rows: Rows, sensitivity: Tensor) -> Tensor:

@@ -35,7 +35,8 @@ def best_scores(
     grouped = torch.zeros(rows.mask.shape[1], dtype=torch.bool)
     grouped[request.grouped] = True
     if request.signed:
-        scores = _measure(request, builder, builder.kept(m.ALL), rows, rows.mask > 0)[1].float()
+        wanted = torch.tensor(request.sensitivity).any(1, keepdim=True) & (rows.mask > 0)
+        scores = _measure(request, builder, builder.kept(m.ALL), rows, wanted)[1].float()
         scores = torch.where(grouped, scores, scores.clamp_min(0))
     elif builder.model.exact:
         return _exact_scores(request, builder, rows, score, grouped)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.notes import Note, warning
+from mivfl_flwr.notes import Note, label_leak
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.seeds import generator
 
@@ -33,9 +33,5 @@ def notes(
         order = np.lexsort([own.argmax(1)] if one_hot else [own[:, 0], own[:, -1]])
         jumps = (np.diff(targets[order], axis=0) ** 2).mean(0).sum()
         if jumps < 2 * (1 - GIVEN_AWAY) * variance:
-            text = (
-                f"column {encoder.name!r} nearly gives the label away by itself. If it "
-                "is known only after the outcome, leave it out with --drop."
-            )
-            found.append(warning("label-leak", text, column=encoder.name))
+            found.append(label_leak(encoder.name))
     return found

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
@@ -64,6 +65,9 @@ def _problem(
         parties=request.parties,
         rows=_masked(rows, feedback.mask),
         targets=builder.tensor(request.targets),
+        row_weights=builder.tensor(
+            np.ones(len(rows)) if request.weights is None else request.weights
+        ),
         logits=builder.tensor(feedback.logits),
         weight=builder.tensor(feedback.weight).expand(len(rows), 1),
         jacobian=builder.tensor(feedback.jacobian),
@@ -78,8 +82,10 @@ def _newton(
     basis, positions = additive.Basis(model.bins), prepared.inputs[request.rows]
     positions[:, model.muted] = UNKNOWN
     matrix, dispersion = basis.matrix(positions), additive.dispersion(request.task, logits, targets)
+    weights = 1.0 if request.weights is None else request.weights[:, None]
+    sums = matrix.T @ (weights * targets)
     problem = additive.Problem(
-        matrix, matrix.T @ targets, request.task, request.parties, dispersion
+        matrix, sums, request.task, request.parties, dispersion, weights=weights
     )
     before = (snapshot.additive or basis.start(model.logits)).times(step.stretch)
     after = snapshot.additive = additive.step(basis, before, problem, logits)
@@ -91,7 +97,7 @@ def _newton(
 
 def _contrast(predictor: nn.Module, part: m.PredictorRound, problem: LocalProblem) -> NDArray[Any]:
     """Update the weights of close columns, and return their mean products with the residuals."""
-    rows, residuals = problem.rows, problem.residuals()
+    rows, residuals = problem.rows, problem.row_weights[:, None] * problem.residuals()
     # A numeric feature's first input is its standardised value, or gives it.
     inputs = torch.searchsorted(rows.groups, torch.tensor(part.contrasted))
     values = rows.visible()

@@ -1,4 +1,4 @@
-"""What the judge's test scores say of the reasons, and of each party's worth."""
+"""What the judge's test scores say of the reasons."""
 
 from typing import Any
 
@@ -14,17 +14,13 @@ from mivfl_flwr.models.tensors import repeatable
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.evaluation.evidence import Metrics
-from mivfl_flwr.server.evaluation.judge import FIXED, RANDOM, WITHOUT
+from mivfl_flwr.server.evaluation.judge import FIXED, RANDOM
 from mivfl_flwr.server.evaluation.scoring import Bootstrap
-from mivfl_flwr.server.labels.target import Target
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.state import ExplainedRows, JudgeResults, TrainingSet
 
-FEWEST_ROWS = 20  # of the test rows, that a party must hold to be judged
 MOST_MASKS = 20_000
 CLEARLY = 0.01  # of the loss, by which a fixed list must surely be better to draw a warning
-LEAST_WORTH = 0.0005  # of the headline score: less is no gain, however certain
-LEAST_LOSS_SHARE = 0.05  # or of the loss, for a score that is already at its ceiling
 
 
 def of_reasons(model: ServerModel, found: JudgeResults, truth: NDArray[Any]) -> Metrics:
@@ -57,28 +53,6 @@ def from_masks(model: ServerModel, training: TrainingSet, explained: ExplainedRo
         minimise(network, loss, rows=len(rows), batch=512, steps=steps, rate=0.02, decay=0.1)
         logits = base + network(explained.chosen(masks.shape[1]).float())
     return np.asarray(logits.double().numpy(force=True))
-
-
-def add_worth(
-    parties: dict[str, Metrics],
-    target: Target,
-    found: JudgeResults,
-    explained: ExplainedRows,
-    truth: NDArray[Any],
-) -> None:
-    """Say what the judge loses without the columns that each party keeps."""
-    whole, loss = Bootstrap(target, found.logits[m.ALL], truth[found.rows]), scoring.error(target)
-    for party, own in parties.items():
-        if explained.among(found.rows).count(party) < FEWEST_ROWS:
-            continue
-        without = Bootstrap(target, found.logits[WITHOUT + party], truth[found.rows])
-        worth, bounds = whole.less(without, scoring.headline(target))
-        _, harm = without.less(whole, loss)
-        useful = (bounds and bounds[0] > 0 and (worth or 0) >= LEAST_WORTH) or (
-            harm and harm[0] > LEAST_LOSS_SHARE * (whole.scores[loss] or 0)
-        )
-        verdict = own["verdict"] or ("useful" if useful else "nothing")
-        own |= {"worth": worth, "interval": bounds, "without": without.scores, "verdict": verdict}
 
 
 def warnings(faithfulness: Metrics | None, wanted: bool, loss: str) -> list[dict[str, str]]:

@@ -23,7 +23,8 @@ MOST_ROWS, MOST_EFFECTS = 2000, 100_000  # that are sampled, to find the best fi
 def sampled_rows(state: State) -> int:
     """Count the test rows of which every effect is asked for. Words have no fixed list."""
     columns = state.model.columns
-    if not state.training.ids or any(column.type == "word" for column in columns):
+    capped = any(terms.max_k for terms in state.alignment.terms.values())
+    if not state.training.ids or capped or any(column.type == "word" for column in columns):
         return 0
     return min(MOST_ROWS, MOST_EFFECTS // len(columns), len(state.explained.ids))
 

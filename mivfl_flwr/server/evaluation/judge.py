@@ -25,26 +25,23 @@ from mivfl_flwr.server.replies import expect
 from mivfl_flwr.server.rows import HeldRows
 from mivfl_flwr.server.state import ExplainedRows, JudgeResults, TrainingSet
 
-MOST_VALIDATION_ROWS, MOST_TEST_ROWS = 3000, 20_000
+MOST_VALIDATION_ROWS, MOST_TEST_ROWS = 2000, 10_000
 LEAVERS, JOINERS = 8, 10  # of the fixed list, among which a round tries every swap
-RANDOM, FIXED, WITHOUT = "random", "best_fixed", "without "
+RANDOM, FIXED = "random", "best_fixed"
 
 
 def random_masks(model: ServerModel, is_train: NDArray[np.bool_], step: int) -> Tensor:
     """Draw masks (n, S) that know nothing of their rows. Validation rows keep theirs.
 
-    Half show about k slots, and the rest any number, all, or all but one party's.
+    Half show about k slots, and the rest any number or all.
     """
     owners = model.owners()
     masks = np.empty((len(is_train), len(owners)), bool)
     for rows, key in ((is_train, step), (~is_train, -1)):
         random, count = generator(model.settings.seed, m.JUDGE, key), int(rows.sum())
         kind, anything = random.random((2, count, 1), np.float32)
-        share = np.select([kind < 0.5, kind < 0.75], [1.2 * model.k / len(owners), anything], 1)
-        absentee = np.where(kind > 0.85, (anything * len(model.parties)).astype(int), -1)
-        masks[rows] = (random.random((count, len(owners)), np.float32) < share) & (
-            owners != absentee
-        )
+        share = np.select([kind < 0.5, kind < 0.85], [1.2 * model.k / len(owners), anything], 1)
+        masks[rows] = random.random((count, len(owners)), np.float32) < share
     return torch.from_numpy(masks)
 
 
@@ -125,7 +122,6 @@ def on_test_rows(model: ServerModel, explained: ExplainedRows, fixed: list[int])
     """Set the chosen slots against other choices, in the order of `keep_test_logits`."""
     rows, owners = _some(model, np.arange(len(explained.ids)), MOST_TEST_ROWS), model.owners()
     lists = [owners >= 0, np.isin(np.arange(len(owners)), fixed)]
-    lists += [owners != party for party in range(len(model.parties))]
     lots = torch.tensor(generator(model.settings.seed, RANDOM).random((len(rows), len(owners))))
     random = top_k_mask(lots * model.available(explained.among(rows).held), model.k)
     chosen = explained.chosen(len(owners))[rows]
@@ -135,8 +131,7 @@ def on_test_rows(model: ServerModel, explained: ExplainedRows, fixed: list[int])
 
 
 def keep_test_logits(found: JudgeResults, query: JudgeQuery, judged: Mapping[str, Any]) -> None:
-    without = [WITHOUT + party for party in query.model.parties]
-    names = (m.ALL, FIXED, *without, m.SELECTED, RANDOM, m.UNSELECTED)
+    names = (m.ALL, FIXED, m.SELECTED, RANDOM, m.UNSELECTED)
     logits = query.logits(query.model.heads[m.JUDGE], judged)
     found.rows = query.rows
     found.logits = {n: z.double().numpy() for n, z in zip(names, logits, strict=True)}

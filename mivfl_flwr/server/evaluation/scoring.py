@@ -11,10 +11,11 @@ from mivfl_flwr.models import objectives
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.labels.target import Target
 
-FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 400
-EFFORT = 2e7  # resamples times rows times logits
-BLOCK = 2**20  # weights at a time
+FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 200
+EFFORT = 1e7  # resamples times rows times logits
+BLOCK = 2**16  # weights at a time
 
+RowWeights = NDArray[Any] | None
 Scores = dict[str, float | None]
 Draws = dict[str, NDArray[np.float64]]
 """Each score on B resamples of the rows, with NaN where a resample cannot define it."""
@@ -42,27 +43,42 @@ def predicted(target: Target, logits: NDArray[Any]) -> NDArray[np.float64]:
     return expected
 
 
-def score(target: Target, logits: NDArray[Any], labels: NDArray[Any]) -> Scores:
+def score(
+    target: Target, logits: NDArray[Any], labels: NDArray[Any], weights: RowWeights = None
+) -> Scores:
     """Return the scores, with None for any that these rows cannot define.
 
     With several classes, AUROC and AUPRC are means over each class against the rest.
     """
-    draws = _weighted(target, logits, labels, iter([np.ones((1, len(labels)))]))
+    draws = _weighted(
+        target,
+        logits,
+        labels,
+        iter([np.ones((1, len(labels))) * (1 if weights is None else weights)]),
+    )
     return {name: None if np.isnan(found[0]) else float(found[0]) for name, found in draws.items()}
 
 
-def resampled(target: Target, logits: NDArray[Any], labels: NDArray[Any]) -> Draws:
-    """Return bootstrap scores. Equally many rows are resampled alike, so results pair up."""
-    rows, random = len(labels), generator("bootstrap")
-    count = int(np.clip(EFFORT / logits.size, FEWEST_RESAMPLES, MOST_RESAMPLES))
-    blocks = np.array_split(np.arange(count), min(count, 1 + count * rows // BLOCK))
-    weights = (
-        np.array(
-            [np.bincount(random.integers(rows, size=rows), minlength=rows) for _ in block], float
-        )
-        for block in blocks
-    )
-    return _weighted(target, logits, labels, weights)
+def resampled(
+    target: Target, logits: NDArray[Any], labels: NDArray[Any], weights: RowWeights = None
+) -> Draws:
+    """Return bootstrap scores."""
+    return _weighted(target, logits, labels, resamples(len(labels), weights, logits.shape[1]))
+
+
+def resamples(rows: int, weights: RowWeights, logits: int = 1) -> Iterator[NDArray[np.float64]]:
+    """Yield blocks (B, n) of row weights. Equally many rows are resampled alike, and so pair up."""
+    random = generator("bootstrap")
+    count = int(np.clip(EFFORT / (rows * logits), FEWEST_RESAMPLES, MOST_RESAMPLES))
+    for block in np.array_split(np.arange(count), min(count, 1 + count * rows // BLOCK)):
+        counts = [np.bincount(random.integers(rows, size=rows), minlength=rows) for _ in block]
+        yield np.array(counts, float) * (1 if weights is None else weights)
+
+
+def weighted_mean(weights: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float64]:
+    """Average values (n,) under each row of weights (B, n), or give NaN where those are all 0."""
+    totals = weights.sum(-1)
+    return np.asarray(weights @ values / np.where(totals > 0, totals, np.nan))
 
 
 def interval(draws: NDArray[np.float64]) -> list[float] | None:
@@ -74,8 +90,11 @@ def interval(draws: NDArray[np.float64]) -> list[float] | None:
 class Bootstrap:
     """Scores with their resamples, for paired comparisons on the same rows."""
 
-    def __init__(self, target: Target, logits: NDArray[Any], labels: NDArray[Any]) -> None:
-        self.scores, self.draws = score(target, logits, labels), resampled(target, logits, labels)
+    def __init__(
+        self, target: Target, logits: NDArray[Any], labels: NDArray[Any], weights: RowWeights = None
+    ) -> None:
+        self.scores = score(target, logits, labels, weights)
+        self.draws = resampled(target, logits, labels, weights)
 
     def less(self, other: "Bootstrap", name: str) -> tuple[float | None, list[float] | None]:
         """Return a score's lead over another's, and its paired interval."""
@@ -98,7 +117,7 @@ def _weighted(
     if target.task == "regression":
         squares, centred = (labels - values[:, 0]) ** 2, labels - labels.mean()
         for weights in blocks:
-            mse, mean, power = (weights @ x / len(labels) for x in (squares, centred, centred**2))
+            mse, mean, power = (weighted_mean(weights, x) for x in (squares, centred, centred**2))
             variance = np.where(power - mean**2 > 1e-9 * power, power - mean**2, np.nan)
             found.append({"r2": 1 - mse / variance, "rmse": np.sqrt(mse)})
     else:
@@ -110,9 +129,9 @@ def _weighted(
         for weights in blocks:
             areas = np.ma.masked_invalid([curve.areas(weights) for curve in curves])
             auroc, auprc = areas.mean(0).filled(np.nan)
-            means = {"accuracy": weights @ hits, "log_loss": weights @ losses}
+            accuracy, log_loss = (weighted_mean(weights, x) for x in (hits, losses))
             found.append(
-                {"auroc": auroc, "auprc": auprc} | {n: m / len(hits) for n, m in means.items()}
+                {"auroc": auroc, "auprc": auprc, "accuracy": accuracy, "log_loss": log_loss}
             )
     return {name: np.concatenate([block[name] for block in found]) for name in found[0]}
 

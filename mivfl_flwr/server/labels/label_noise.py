@@ -46,6 +46,7 @@ class Secret(Stored):
 
     key: str
     uses: list[NoiseUse] = []
+    releases: dict[str, dict[str, list[str]]] = {}  # of a scorecard's sums, by target and party
 
     @classmethod
     def open(cls, path: Path) -> Self:

@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from mivfl_flwr.io.tables.spellings import DAYS
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.server.labels import splits
+from mivfl_flwr.server.labels.extras import Extras
 from mivfl_flwr.server.labels.label_noise import (
     LabelNoise,
     NoiseUse,
@@ -71,6 +72,9 @@ class Labels:
             self._split_column = splits.SplitColumn(
                 replace(table, categorical=frozenset()), ids, known, settings
             )
+        if fold(target) in map(fold, (settings.weights or "", *settings.protected)):
+            raise MIVFLError(f"{target!r} is the target, so it cannot be a weight or protected.")
+        self.extras = Extras(table, ids, known, settings)
         self.rows, self.modified = len(ids), modified(source)
         self.unlabelled = int((~known).sum())
         self.noise: LabelNoise | None = None
@@ -218,8 +222,17 @@ class Labels:
         return min(reversed(classes), key=lambda name: (name.casefold() not in YES, counts[name]))
 
 
-def outcomes(source: Source, name: str, target: Target, options: FileOptions) -> dict[str, Any]:
-    """Read later labels by ID, as a trained model spells them. A blank one is None."""
+@dataclass(frozen=True)
+class Outcomes:
+    """Later labels by ID, as a trained model spells them. A blank one is None."""
+
+    labels: dict[str, Any]
+    extras: Extras
+
+
+def outcomes(
+    source: Source, name: str, target: Target, options: FileOptions, settings: Settings
+) -> Outcomes:
     table = Table.read(source, options.reading, options.id)
     ids, column = table.ids(options.id), ColumnReader(table, name, "Name the label with --target.")
     table.require_calculated(table.find(name))
@@ -234,7 +247,8 @@ def outcomes(source: Source, name: str, target: Target, options: FileOptions) ->
     if (wrong := known & ~usable).any():
         line = table.frame.index[wrong][0]
         raise MIVFLError(f"Line {line} of {table.name} has a label that is not {bad}.")
-    return {id_: v if ok else None for id_, v, ok in zip(ids, values, usable, strict=True)}
+    labels = {id_: v if ok else None for id_, v, ok in zip(ids, values, usable, strict=True)}
+    return Outcomes(labels, Extras(table, ids, usable, settings, optional=True))
 
 
 def _notes_on(table: Table, columns: Sequence[str]) -> list[Note]:

@@ -7,6 +7,7 @@ from mivfl_flwr.config.settings import HeadKind, Settings
 from mivfl_flwr.methods import server_class
 from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.server.stages.explaining import MeasureEffects, Predict, SelectTopK, SelectToward
+from mivfl_flwr.server.stages.notices import SelectAdverse, WordNotices
 from mivfl_flwr.server.stages.stage import Stage
 
 Stages = list[Stage[Any]]
@@ -22,7 +23,11 @@ class Method(ABC):
 
     head: ClassVar[HeadKind] = "additive"  # unless the settings choose
     products: ClassVar[bool] = False  # whether an interaction is a `ProductHead`
+    masks: ClassVar[bool] = False  # whether it sees only sums over the parties, and they no label
     settings: ClassVar[set[str]] = set()  # those of OPTIONAL that it reads
+
+    def admit(self, settings: Settings) -> None:  # noqa: B027
+        """Refuse what the method cannot do, before any party is asked."""
 
     @abstractmethod
     def training(self, settings: Settings) -> Stages:
@@ -43,7 +48,8 @@ class Method(ABC):
 
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         """Return the stages that fill `state.explained`. Training ends with them too."""
-        return [Predict(), *([SelectToward(k)] if toward else [SelectTopK(k), MeasureEffects()])]
+        reasons: Stages = [SelectToward(k)] if toward else [SelectTopK(k), MeasureEffects()]
+        return [Predict(), *reasons, SelectAdverse(), WordNotices()]
 
 
 def method_of(settings: Settings) -> Method:

@@ -1,6 +1,7 @@
 """MI-VFL as published: an exchange or two for each mini-batch."""
 
 from mivfl_flwr.config.settings import Settings
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.server.methods.method import Method, Stages
 from mivfl_flwr.server.stages.paper.adversarial import SuppressAdversarially
 from mivfl_flwr.server.stages.paper.game import PlayGame
@@ -14,6 +15,10 @@ class Paper(Method):
         *("head", "masked_rounds", "steps", "adversary_weight"),
         *("sampler", "contributions", "hinge", "warm_start"),
     }
+
+    def admit(self, settings: Settings) -> None:
+        if settings.weights:
+            raise MIVFLError("The paper method takes no weights. Use `fast` or `scorecard`.")
 
     def training(self, settings: Settings) -> Stages:
         return [

@@ -2,19 +2,35 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.evaluation import drift, evidence, faithfulness, fidelity, scoring
+from mivfl_flwr.server import cutoffs
+from mivfl_flwr.server.evaluation import (
+    decisions,
+    drift,
+    evidence,
+    fairness,
+    faithfulness,
+    fidelity,
+    parties,
+    scoring,
+)
 from mivfl_flwr.server.evaluation.evidence import Metrics
-from mivfl_flwr.server.labels.labels import Labels
+from mivfl_flwr.server.labels.extras import Extras
+from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.labels.target import Target
-from mivfl_flwr.server.state import ExplainedRows, State
+from mivfl_flwr.server.methods.method import method_of
+from mivfl_flwr.server.output import tables
+from mivfl_flwr.server.state import State
+from mivfl_flwr.version import __version__
 
 
 def of_any_job(state: State, action: str) -> Metrics:
@@ -24,6 +40,9 @@ def of_any_job(state: State, action: str) -> Metrics:
     return {
         "action": action,
         "model": model.id,
+        "method": model.settings.method,
+        "version": __version__,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "task": model.target.task,
         "target": model.target.name,
         "classes": model.target.classes,
@@ -62,8 +81,7 @@ def of_any_job(state: State, action: str) -> Metrics:
         "round_trips": state.round_trips,
         "bytes": state.bytes,
         "seconds": round(state.seconds, 2),
-        "notes": [str(note) for note in state.notes],
-        "note_details": [note.model_dump() for note in state.notes],
+        **_notes(state),
     }
 
 
@@ -81,9 +99,10 @@ def of_training(state: State, labels: Labels) -> Metrics:
     metrics, model, split = of_matching(state, labels, "train"), state.model, state.alignment.split
     metrics["rows"] |= {name: int((split == code).sum()) for code, name in enumerate(SPLIT_NAMES)}
     truth = labels.of(state.explained.ids)
+    metrics |= _against(state, np.arange(len(truth)), truth, labels.extras)
+    metrics["evidence"] |= _evidence(state, metrics["evidence"], truth, labels.extras)
     return metrics | {
-        **_scores(state.model.target, state.explained, truth, np.arange(len(truth))),
-        "evidence": _evidence(state, truth),
+        **_notes(state),
         "settings": model.settings.model_dump(mode="json", exclude={"label_secret"}),
         "columns": [
             c.model_dump(include={"party", "name", "type", "muted"}) for c in model.columns
@@ -92,57 +111,102 @@ def of_training(state: State, labels: Labels) -> Metrics:
     }
 
 
-def of_explaining(state: State, outcomes: Mapping[str, Any] | None) -> Metrics:
+def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
     """Add the drift and, given later labels, how the predictions fared."""
     model, alignment, explained = state.model, state.alignment, state.explained
     target, moved = model.target, drift.measure(model, explained)
     state.notes += drift.notes(moved)
-    rows, truth = _labelled(target, explained.ids, outcomes or {})
-    if outcomes is not None and not len(rows):
-        state.notes.append(warning("labels", "none of the rows that were scored has a label."))
-    metrics = of_any_job(state, "explain")
-    metrics |= {"toward": explained.toward, "drift": moved}
+    metrics: Metrics = of_any_job(state, "explain") | {"toward": explained.toward, "drift": moved}
+    if model.cutoff:
+        flagged = cutoffs.flagged(explained.logits[m.ALL], model.cutoff)
+        flagged_share = decisions.share(flagged, np.ones(len(flagged)))
+        metrics["decisions"] = {"cutoff": model.cutoff, "flagged_share": flagged_share}
     if outcomes is None:
         return metrics
-    wanted, labels = _labelled(target, alignment.ids, outcomes)
+    rows, truth = _labelled(target, explained.ids, outcomes.labels)
+    wanted, labels = _labelled(target, alignment.ids, outcomes.labels)
     metrics["rows"] |= {"test": len(rows), "unlabelled": len(explained.ids) - len(rows)}
     metrics["label_rates"] = _label_rates(target, labels, alignment.complete()[wanted])
     metrics["training_test"] = model.reference.test if model.reference else None
-    if not len(rows):
-        return metrics | {"test": {}}
-    found = evidence.of_predictions(target, {m.ALL: explained.logits[m.ALL][rows]}, truth)
-    return metrics | _scores(target, explained, truth, rows) | {"evidence": found}
+    for name in outcomes.extras.lacked:
+        state.notes.append(
+            warning("fairness", f"the labels have no column {name!r} to measure by.")
+        )
+    if len(rows):
+        return metrics | _against(state, rows, truth, outcomes.extras) | _notes(state)
+    state.notes.append(warning("labels", "none of the rows that were scored has a label."))
+    return metrics | {"test": {}} | _notes(state)
 
 
-def _evidence(state: State, truth: NDArray[Any]) -> Metrics:
+def _notes(state: State) -> Metrics:
+    return {
+        "notes": [str(note) for note in state.notes],
+        "note_details": [note.model_dump() for note in state.notes],
+    }
+
+
+def _against(state: State, rows: NDArray[Any], truth: NDArray[Any], extras: Extras) -> Metrics:
+    """Score some of the explained rows against their labels."""
+    model, explained, target = state.model, state.explained, state.model.target
+    ids, logits = (
+        [explained.ids[row] for row in rows],
+        {n: z[rows] for n, z in explained.logits.items()},
+    )
+    weights, complete = extras.weights(ids), explained.complete()[rows]
+    deciding = [m.ALL, m.SELECTED] if state.training.ids else [m.ALL]
+    metrics = {
+        "test": {name: scoring.score(target, z, truth, weights) for name, z in logits.items()},
+        "evidence": evidence.of_predictions(
+            target, {name: logits[name] for name in deciding if name in logits}, truth, weights
+        ),
+    }
+    weights = np.ones(len(rows)) if weights is None else weights
+    if 0 < complete.sum() < len(rows):
+        metrics["test_by_status"] = {
+            name: scoring.score(target, logits[m.ALL][part], truth[part], weights[part])
+            for name, part in (("complete", complete), ("partial", ~complete))
+        }
+    groups = extras.groups(ids)
+    if not (groups or model.cutoff):
+        return metrics
+    reasons = tables.notices(state) if model.cutoff else tables.explanations(model, explained, [])
+    reasons = reasons.assign(row=pd.Index(ids).get_indexer(pd.Index(reasons["id"]))).query(
+        "row >= 0"
+    )
+    scored = fairness.ScoredOutcomes(
+        target, logits[m.ALL], truth, weights, model.cutoff or 0.5, reasons
+    )
+    if model.cutoff:
+        bad = truth == target.positive
+        metrics["decisions"] = decisions.measure(model.cutoff, scored.chances, bad, weights)
+    if groups:
+        metrics["fairness"] = {name: fairness.measure(scored, own) for name, own in groups.items()}
+        state.notes += fairness.warnings(metrics["fairness"])
+    return metrics
+
+
+def _evidence(state: State, found: Metrics, truth: NDArray[Any], extras: Extras) -> Metrics:
+    """Return what only training can say of the reasons and the parties."""
     model, explained, judge = state.model, state.explained, state.judge
-    deciding = {name: z for name, z in explained.logits.items() if name != m.UNSELECTED}
-    found = evidence.of_predictions(model.target, deciding, truth)
-    parties, judged, curve = evidence.of_parties(model, explained), None, []
+    worth, judged, curve, warnings = parties.describe(model, explained), None, [], []
+    if explained.outputs:
+        parties.add_worth(worth, model, explained, truth, extras.weights(explained.ids))
+    parties.add_reported_worth(worth, model, state.scorecard.worth)
     if judge and judge.logits:
         alone = faithfulness.from_masks(model, state.training, explained)
         judged = faithfulness.of_reasons(model, judge, truth)
         judged["mask_alone"] = scoring.score(model.target, alone, truth)
-        faithfulness.add_worth(parties, model.target, judge, explained, truth)
         curve = [{"k": k, "loss": loss} for k, loss in sorted(judge.curve.items())]
-    found["warnings"] += faithfulness.warnings(judged, model.settings.judge, found["loss"])
-    found["warnings"] += evidence.party_warnings(parties, len(judge.rows if judge else truth))
+    if not method_of(model.settings).masks:  # whose effects are exact, and need no judge
+        warnings = faithfulness.warnings(judged, model.settings.judge, found["loss"])
     signed = not state.alignment.withholding("effects")
-    found["fidelity"] = fidelity.measure(model, explained) if signed else None
-    return found | {"faithfulness": judged, "parties": parties, "k_curve": curve}
-
-
-def _scores(
-    target: Target, explained: ExplainedRows, truth: NDArray[Any], rows: NDArray[Any]
-) -> Metrics:
-    logits, complete = explained.logits, explained.complete()[rows]
-    metrics = {"test": {n: scoring.score(target, z[rows], truth) for n, z in logits.items()}}
-    if 0 < complete.sum() < len(rows):
-        metrics["test_by_status"] = {
-            name: scoring.score(target, logits[m.ALL][rows[part]], truth[part])
-            for name, part in (("complete", complete), ("partial", ~complete))
-        }
-    return metrics
+    return {
+        "warnings": found["warnings"] + warnings + parties.warnings(worth),
+        "fidelity": fidelity.measure(model, explained) if signed else None,
+        "faithfulness": judged,
+        "parties": worth,
+        "k_curve": curve,
+    }
 
 
 def _labelled(

@@ -5,20 +5,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from mivfl_flwr.server import absence
+from mivfl_flwr.models import objectives
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence, cutoffs
 from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
-from mivfl_flwr.server.labels.target import Target
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.rows import HeldRows
-from mivfl_flwr.server.state import AlignedRows, ExplainedRows
+from mivfl_flwr.server.stages.notices import speakers
+from mivfl_flwr.server.state import AlignedRows, ExplainedRows, State
 
 
 def predictions(
-    target: Target, explained: ExplainedRows, predictor: str, listed: HeldRows
+    model: ServerModel, explained: ExplainedRows, predictor: str, listed: HeldRows
 ) -> pd.DataFrame:
     """Give each listed row a line, with no prediction where it could not be scored."""
+    target = model.target
     values = scoring.predicted(target, explained.logits[predictor])
     columns: dict[str, Any] = {"prediction": values[:, 0]}
     if target.task != "regression":
@@ -28,7 +33,52 @@ def predictions(
         }
     frame = pd.DataFrame(columns, pd.Index(explained.ids, dtype=str))
     frame = frame.reindex(pd.Index(listed.ids, dtype=str, name="id")).reset_index()
-    return frame.assign(status=absence.status(listed))
+    frame["status"] = absence.status(listed)
+    if predictor == m.ALL:
+        sums = pd.DataFrame(_sums(model, explained), pd.Index(explained.ids, dtype=str))
+        frame = frame.join(sums, "id")
+    return frame
+
+
+def _sums(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
+    """Return `base` and `other`, which with a row's effects add up to its log-odds or amount."""
+    target, logits = model.target, torch.tensor(explained.logits[m.ALL])
+    base = logits.new_tensor(model.base or model.heads[m.ALL]["bias"].tolist()).expand_as(logits)
+    if target.logits > 1:
+        classes = objectives.verdict_classes(logits, target.side(explained.toward))
+        base, logits = (objectives.log_odds(z, classes)[:, None] for z in (base, logits))
+    effects = (explained.effects * explained.given).sum(1)
+    sums: dict[str, Any] = {
+        "base": target.mean + target.deviation * base[:, 0].numpy(),
+        "other": target.deviation * ((logits - base)[:, 0].numpy() - effects),
+    }
+    if model.cutoff:
+        sums["flagged"] = pd.array(
+            cutoffs.flagged(explained.logits[m.ALL], model.cutoff), "boolean"
+        )
+    return sums
+
+
+def notices(state: State) -> pd.DataFrame:
+    """Give each adverse reason a line. Without its party's wording, its text is its name."""
+    adverse, columns = state.explained.adverse, [state.model.columns[i] for i in speakers(state)]
+    rows, blank = adverse.rows.astype(int), [""] * len(columns)
+    return pd.DataFrame(
+        {
+            "id": np.array(state.explained.ids, object)[rows],
+            "rank": np.arange(len(rows)) - np.searchsorted(rows, rows) + 1,
+            "party": [column.party for column in columns],
+            "feature": [column.reason for column in columns],
+            "code": adverse.codes or blank,
+            "text": [t or c.reason for t, c in zip(adverse.texts or blank, columns, strict=True)],
+        }
+    )
+
+
+def outcomes(ids: list[str], labels: Labels) -> pd.DataFrame:
+    table = pd.DataFrame({"id": ids, "outcome": labels.of(ids)})
+    weights = labels.extras.weights(ids)
+    return table if weights is None else table.assign(weight=weights)
 
 
 def explanations(model: ServerModel, explained: ExplainedRows, silent: list[str]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mivfl_flwr.models.additive import intercept, stretch
+from mivfl_flwr.models.additive import stretch
 from mivfl_flwr.models.tensors import weights_of
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, contrasts
@@ -58,7 +58,7 @@ class VerticalAggregation(LocalRounds):
         for party, request in requests.items():
             part, own = request.predictors[m.ALL], seen.at(party, rows)
             part.newton = m.NewtonStep(stretch=factor, logits=stretched[own])
-            part.newton_only = state.round < ADDITIVE_ROUNDS
+            part.newton_only = state.round < min(ADDITIVE_ROUNDS, self.rounds(state) // 3)
             if part.feedback:
                 part.feedback.logits = part.feedback.logits + (stretched - logits)[own]
             part.contrasted, part.contrast_updates = contrasts.updates(model, training, party)
@@ -94,9 +94,12 @@ class VerticalAggregation(LocalRounds):
         model, training, fit = state.model, state.training, state.training.fits[m.ALL]
         additive, bias = map(torch.tensor, _additive_model(state))
         losses = [validation_loss(model, training, additive.lerp(logits, s)) for s in SHARES]
+        training.improved(m.ADDITIVE, losses[0])
         if not training.improved(m.ALL, min(losses)):
             return None
         share, head = SHARES[np.argmin(losses)], model.head(fit.head)
+        kept = additive.lerp(logits, share).numpy()
+        model.base, training.logits = kept.mean(0).tolist(), kept[~training.is_train]
         head.shrink(share)
         head.bias.lerp_(bias, 1 - share)
         outputs = {party: own.copy() for party, own in fit.outputs.items()}
@@ -109,11 +112,11 @@ class VerticalAggregation(LocalRounds):
 def _additive_model(state: State, factor: float = 1) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the additive model's logits (n, C) in this step, and its intercept (C,)."""
     model, training = state.model, state.training
-    logits, rows = np.zeros_like(training.targets), training.is_train
+    logits = np.zeros_like(training.targets)
     if training.additive:
         seen = absence.thinned(model, training, state.step)
         weights = training.fits[m.ALL].head["weights"]
         for party, weight in zip(model.parties, weights, strict=True):
             logits += factor * weight * training.additive[party] * seen.held[party][:, None]
-    bias = intercept(model.target.task, logits[rows], training.targets[rows].mean(0))
-    return logits + bias.astype(np.float32), bias.astype(np.float32)
+    bias = training.intercept(model.target.task, logits)
+    return logits + bias, bias

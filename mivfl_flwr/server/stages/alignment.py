@@ -26,6 +26,7 @@ class Align(Stage[m.Welcome]):
     wanted: Sequence[str] | None  # None takes every row that any party holds
     then: Callable[[State], None]
     rows: int | None = None  # that every table must have, if they are aligned by position
+    masks: bool = False  # whether to ask for what masked sums need
 
     title = "Aligning rows"
     reply = m.Welcome
@@ -39,7 +40,14 @@ class Align(Stage[m.Welcome]):
 
     def requests(self, state: State) -> Mapping[str, m.Hello]:
         action: m.Action = "explain" if state.model.columns else "train"
-        hello = m.Hello(parties=state.present, action=action)
+        settings = state.model.settings
+        hello = m.Hello(
+            parties=state.present,
+            action=action,
+            method=settings.method,
+            masks=self.masks,
+            seed=settings.seed,
+        )
         return dict.fromkeys(state.present, hello)
 
     def check(self, state: State, party: str, reply: m.Welcome) -> None:
@@ -47,6 +55,8 @@ class Align(Stage[m.Welcome]):
             raise PartyError(
                 party, "To align rows by position, it and the server both need id_column=None."
             )
+        if self.masks and not (reply.nonce and (reply.public_key or state.model.columns)):
+            raise BadReply(party, "It sent no public key, or no nonce.")
 
     def absorb(self, state: State, replies: Mapping[str, m.Welcome]) -> bool:
         replies = _without_label_partitions(state, replies)
@@ -77,6 +87,9 @@ class Align(Stage[m.Welcome]):
             formats={party: reply.format for party, reply in replies.items()},
             private=isinstance(self, AlignPrivately),
             terms={party: reply.terms for party, reply in replies.items()},
+            worded=[party for party, reply in replies.items() if reply.worded],
+            keys={party: r.public_key for party, r in replies.items() if r.public_key},
+            nonces={party: reply.nonce for party, reply in replies.items() if reply.nonce},
         )
         try:
             self.then(state)
@@ -150,17 +163,18 @@ def align(
     wanted: Sequence[str] | None,
     then: Callable[[State], None],
     rows: int | None = None,
+    masks: bool = False,
 ) -> Align:
     """Return the stage for a kind of alignment. Positions are no secret, and need no key."""
     if kind != "psi" or id_column is None:
-        return AlignPlainly(wanted, then, rows)
+        return AlignPlainly(wanted, then, rows, masks)
     psi.library()
     if wanted is None:
         raise MIVFLError(
             "With private alignment the server sees no ID that it does not bring. Name the rows "
             "to explain with --ids (`ids` in a Flower config)."
         )
-    return AlignPrivately(wanted, then, rows)
+    return AlignPrivately(wanted, then, rows, masks)
 
 
 def _without_label_partitions(

@@ -3,14 +3,12 @@
 Training ends with these same stages on its test rows, so a saved model repeats a run.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from mivfl_flwr.models.head import Head, linearise, sensitivities
@@ -21,6 +19,7 @@ from mivfl_flwr.server.evaluation import fidelity, judge
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect, expect_outputs, expect_scores
 from mivfl_flwr.server.rows import ByParty, HeldRows
+from mivfl_flwr.server.stages import notices
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import ExplainedRows, State
 from mivfl_flwr.server.texts import TextParties
@@ -52,6 +51,9 @@ class Predict(Stage[m.Outputs]):
             explained.sensitivities[party] = explained.at(party, own.float().numpy())
         if model.target.logits > 1:
             explained.joint = _joint(explained, head, outputs, toward)
+        if state.training.ids:
+            explained.outputs = {p: h.numpy() for p, h in zip(model.parties, outputs, strict=True)}
+        notices.choose_cutoff(state)
         explained.drift = {party: reply.drift for party, reply in replies.items()}
         return True
 
@@ -75,7 +77,7 @@ class SelectTopK(Stage[m.Scores]):
                 sensitivity=state.explained.sensitivities[party],
                 joint=state.explained.joint.get(party),
                 k=self.k or state.model.k,
-                grouped=_grouped(state.model, party),
+                grouped=state.model.grouped(party),
                 signed=self.signed,
                 words=party in texts.naming,
                 tags=party in texts.tagging,
@@ -89,8 +91,8 @@ class SelectTopK(Stage[m.Scores]):
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         share = {party: np.float64(state.model.shares.get(party, 1)) for party in replies}
-        scores = _by_slot(
-            state.model, state.explained, {p: r.scores * share[p] for p, r in replies.items()}
+        scores = state.model.joined(
+            state.explained, {p: r.scores * share[p] for p, r in replies.items()}
         )
         total = _summed(
             state.explained, {p: reply.totals * share[p] for p, reply in replies.items()}
@@ -98,7 +100,7 @@ class SelectTopK(Stage[m.Scores]):
         lifts, eligible = state.model.lifts(), state.model.available(state.explained.held)
         if any(reply.sizes is not None for reply in replies.values()):
             sizes = {p: r.scores if r.sizes is None else r.sizes for p, r in replies.items()}
-            effects = _by_slot(state.model, state.explained, sizes) + lifts
+            effects = state.model.joined(state.explained, sizes) + lifts
             eligible &= TextParties(state.model, state.alignment.terms).eligible(
                 state.explained, replies
             )
@@ -130,8 +132,8 @@ class SelectToward(SelectTopK):
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         explained, target = state.explained, state.model.target
-        pushes = _by_slot(
-            state.model, state.explained, {party: reply.scores for party, reply in replies.items()}
+        pushes = state.model.joined(
+            state.explained, {party: reply.scores for party, reply in replies.items()}
         )
         # Columns that share a slot may cancel, so the total counts their slot instead.
         unsent = {p: r.totals - r.scores.sum(1, np.float64) for p, r in replies.items()}
@@ -185,7 +187,7 @@ class MeasureEffects(Stage[m.Effects]):
         known = {
             p: r.effects for p, r in replies.items() if terms[p].effects and r.effects is not None
         }
-        effects = _by_slot(state.model, explained, known)
+        effects = state.model.joined(explained, known)
         explained.effects = effects.gather(1, torch.tensor(explained.slots)).numpy()
         explained.sampled = effects[: fidelity.sampled_rows(state)].numpy().copy()
         for name in _masked_predictors(state.model, state.explained):
@@ -223,13 +225,6 @@ def _joint(
     }
 
 
-def _grouped(model: ServerModel, party: str) -> list[int]:
-    """Return the places of a party's features that share their slot with another."""
-    sizes = Counter(column.lead for column in model.columns if not column.muted)
-    own = (model.columns[i] for i in model.positions(party))
-    return [place for place, column in enumerate(own) if sizes[column.lead] > 1]
-
-
 def _masked_predictors(model: ServerModel, explained: ExplainedRows) -> list[str]:
     """Name the masked predictors, which hold only for the k that they were trained with."""
     trained = [name for name in (m.SELECTED, m.UNSELECTED) if name in model.heads]
@@ -240,23 +235,11 @@ def _join(
     model: ServerModel, rows: ExplainedRows, predictor: str, outputs: ByParty
 ) -> list[Tensor]:
     """Record a predictor's logits, and return the outputs that they came from."""
-    whole = [_whole(rows, party, outputs.get(party), model.width) for party in model.parties]
+    whole = [rows.whole(party, outputs.get(party), model.width) for party in model.parties]
     with torch.no_grad():
         rows.logits[predictor] = model.head(model.heads[predictor]).double()(whole).numpy()
     return whole
 
 
-def _by_slot(model: ServerModel, rows: HeldRows, values: ByParty) -> Tensor:
-    whole = [_whole(rows, p, values.get(p), len(model.positions(p))) for p in model.parties]
-    return model.by_slot(torch.cat(whole, 1))
-
-
 def _summed(rows: HeldRows, values: ByParty) -> Tensor:
-    return torch.stack([_whole(rows, party, own) for party, own in values.items()]).sum(0)
-
-
-def _whole(rows: HeldRows, party: str, values: NDArray[Any] | None, *shape: int) -> Tensor:
-    """Fill in zeros, in double precision so that a row's result does not depend on its batch."""
-    if values is None:
-        return torch.zeros(len(rows.ids), *shape, dtype=torch.float64)
-    return torch.tensor(rows.spread(party, values), dtype=torch.float64)
+    return torch.stack([rows.whole(party, own) for party, own in values.items()]).sum(0)

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mivfl_flwr.models import head as heads
-from mivfl_flwr.models import objectives
-from mivfl_flwr.models.additive import intercept
 from mivfl_flwr.models.local_steps import BATCH
 from mivfl_flwr.models.tensors import weights_of
 from mivfl_flwr.protocol import messages as m
@@ -66,6 +64,7 @@ class LocalRounds(Stage[m.Outputs]):
                 parties=len(model.parties),
                 rows=training.places(party, seen.at(party, rows)),
                 targets=training.targets[seen.at(party, rows)],
+                weights=training.weights_at(seen.at(party, rows)),
                 predictors={
                     name: m.PredictorRound(
                         feedback=feedback[name].get(party),
@@ -122,9 +121,7 @@ def first_steps(training: TrainingSet) -> float:
 
 def validation_loss(model: ServerModel, training: TrainingSet, logits: Tensor) -> float:
     rows = ~training.is_train
-    return objectives.loss(
-        model.target.task, logits[rows], torch.tensor(training.targets[rows])
-    ).item()
+    return training.loss(model.target.task, rows, logits[rows]).item()
 
 
 def keep(state: State, name: str, head: Weights, outputs: ByParty, share: float = 1.0) -> None:
@@ -180,19 +177,22 @@ def _aggregate(
     """Fit a predictor's head to new outputs, and return its logits (n, C)."""
     fit, task, rows = training.fits[name], model.target.task, training.is_train
     head, thinned = model.head(fit.head), absence.thin(model.in_order(outputs), seen)
-    taught, targets = [h[rows] for h in thinned], torch.tensor(training.targets[rows])
+    weights = None if training.weights is None else torch.tensor(training.weights[rows])
+    taught = heads.TaughtRows(
+        task, [h[rows] for h in thinned], torch.tensor(training.targets[rows]), weights
+    )
     if fit.fresh:
-        head.standardise(taught)
+        head.standardise(taught.outputs)
     if model.embedding:
-        heads.fit_interaction(head, taught, task, targets)
+        heads.fit_interaction(head, taught)
     if model.for_absence:
-        heads.fit_stand_ins(head, taught, task, targets)
+        heads.fit_stand_ins(head, taught)
     with torch.no_grad():
         logits: Tensor = head(thinned)
-        shift = intercept(task, logits[rows].numpy(), training.targets[rows].mean(0))
+        shift = training.intercept(task, logits.numpy())
         head.bias.add_(torch.tensor(shift))
         logits += torch.tensor(shift)
-    fitted = objectives.loss(task, logits[rows], targets).item()
+    fitted = training.loss(task, rows, logits[rows]).item()
     if fit.loss is not None and fitted > fit.loss:
         fit.rate *= COOLING
     fit.head, fit.outputs, fit.fresh, fit.loss = weights_of(head), outputs, False, fitted

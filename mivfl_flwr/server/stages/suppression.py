@@ -13,7 +13,7 @@ from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.models import sketches
 from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server import contrasts
+from mivfl_flwr.server import contrasts, terms
 from mivfl_flwr.server.model import Column, ServerModel
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
@@ -33,6 +33,7 @@ class SuppressSharedColumns(Stage[m.Prepared]):
     """One exchange of sketches. Copies are muted; close columns stay but share a slot."""
 
     dry: bool = False
+    one_of_close: bool = False  # mute close columns at other parties too, so that no slot spans two
 
     title = "Finding shared columns"
     reply = m.Prepared
@@ -42,27 +43,29 @@ class SuppressSharedColumns(Stage[m.Prepared]):
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
         model, training = state.model, state.training
-        sketched = _sketched(model.settings, training)
+        sketched, settings = _sketched(model.settings, training), model.settings
+        excluded = [*settings.exclude, *settings.protected, *filter(None, [settings.weights])]
         return {
             party: m.Prepare(
                 ids=training.ids_at(party),
                 training=training.at(party, training.is_train),
                 sketched=training.at(party, sketched)
-                if terms.sketches and sketched.any()
+                if allowed.sketches and sketched.any()
                 else None,
                 target=model.target.name,
                 split_column=model.settings.split_column,
-                exclude=[
-                    c for p, c in _addressed(model, model.settings.exclude) if p in (None, party)
-                ],
+                exclude=[c for p, c in _addressed(model, excluded) if p in (None, party)],
                 dry=self.dry,
+                partial=model.for_absence,
+                keys=state.alignment.keys,
+                wrapped=state.alignment.wrapped.get(party),
                 adversarial=model.settings.suppression == "adversarial",
                 method=model.settings.method,
                 seed=model.settings.seed,
                 logits=model.target.logits,
                 embedding=model.embedding,
             )
-            for party, terms in state.alignment.terms.items()
+            for party, allowed in state.alignment.terms.items()
         }
 
     def check(self, state: State, party: str, reply: m.Prepared) -> None:
@@ -81,7 +84,9 @@ class SuppressSharedColumns(Stage[m.Prepared]):
         model.excluded = {party: reply.excluded for party, reply in replies.items()}
         state.notes += _exclusion_notes(replies, owners, features)
         keepers, muted = group(features, _preferences(model, owners, features))
-        if model.for_absence:  # a copy stands in where its keeper's party lacks the row
+        if self.one_of_close:
+            muted = [mute or owners[i] != owners[keepers[i]] for i, mute in enumerate(muted)]
+        elif model.for_absence:  # a copy stands in where its keeper's party lacks the row
             muted = [mute and owners[i] == owners[keepers[i]] for i, mute in enumerate(muted)]
         names = [(owners[i], features[i].group or features[i].name) for i in keepers]
         leads: dict[tuple[str, str], int] = {}
@@ -102,9 +107,11 @@ class SuppressSharedColumns(Stage[m.Prepared]):
             text = "Too few rows are held by every party to look for shared columns."
             state.notes.append(info("shared", text))
         state.notes += TextParties(model, state.alignment.terms).notes()
-        state.training.binned = all(reply.binned for reply in replies.values())
+        state.training.binned = all(reply.points for reply in replies.values())
+        state.scorecard.points = {party: reply.points for party, reply in replies.items()}
+        state.scorecard.digests = {party: reply.digest for party, reply in replies.items()}
         state.training.contrasts = contrasts.among(features, model)
-        model.k = model.checked_k(model.settings.k)
+        model.k = terms.checked_k(state, model.settings.k)
         for party in replies:
             own = [place for place, i in enumerate(model.positions(party)) if muted[i]]
             state.notify(m.Mute(features=own), party)
@@ -159,8 +166,8 @@ def _exclusion_notes(
 def _preferences(
     model: ServerModel, owners: Sequence[str], features: Sequence[m.Feature]
 ) -> NDArray[np.int64]:
-    """Rank who should keep a column: one named, a party named, a grouped one, and any other."""
-    ranks = np.array([int(feature.group is not None) for feature in features])
+    """Rank who keeps a column: one named, a party named, a directed or grouped one."""
+    ranks = np.array([2 * feature.directed + (feature.group is not None) for feature in features])
     for party, name in _addressed(model, model.settings.keep):
         named = [
             owner == name if party is None else (owner, fold(feature.name)) == (party, fold(name))
@@ -170,7 +177,7 @@ def _preferences(
             raise MIVFLError(
                 f"`keep` names {name!r}, which is no party, nor a column of one as PARTY=COLUMN."
             )
-        ranks[named] = np.maximum(ranks[named], 2 if party is None else 3)
+        ranks[named] = np.maximum(ranks[named], 4 if party is None else 5)
     return ranks
 
 

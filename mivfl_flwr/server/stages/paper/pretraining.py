@@ -52,7 +52,8 @@ class Pretrain(mini.MiniBatches):
         if len(targets) > size:
             held_out = objectives.loss(task, logits[size:], targets[size:])
             if state.training.improved(m.ALL, held_out.item()):
-                model.heads[m.ALL] = weights
+                model.heads[m.ALL], state.training.logits = weights, logits[size:].numpy(force=True)
+                model.base = logits.mean(0).tolist()
                 state.notify(m.Keep(network=m.ALL))
         loss = objectives.loss(task, logits[:size], targets[:size])
         rate = mini.rate(state.round, self.rounds(state))

@@ -1,0 +1,1 @@
+"""Protocols built from the primitives of SEAL and `cryptography`. No files, and no Flower."""

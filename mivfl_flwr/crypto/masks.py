@@ -1,0 +1,69 @@
+"""Sums of which the server sees no term.
+
+Each pair of parties agrees on a key by X25519. From it, one adds a mask and the other
+subtracts the same, modulo 2⁶⁴ (Bonawitz et al., 2017). Nothing recovers the masks of a party
+that drops out, so there is no sum without it.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives import keywrap
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from numpy.typing import NDArray
+
+from mivfl_flwr.crypto.keys import Key
+
+Masked = NDArray[np.uint64]
+
+
+def public_key(private: Key) -> bytes:
+    return X25519PrivateKey.from_private_bytes(private.secret).public_key().public_bytes_raw()
+
+
+def agree(private: Key, theirs: bytes) -> Key:
+    """Return the key that two parties share, or raise `ValueError` if `theirs` is no use."""
+    own = X25519PrivateKey.from_private_bytes(private.secret)
+    try:
+        shared = own.exchange(X25519PublicKey.from_public_bytes(theirs))
+    except ValueError:
+        raise ValueError("it is not a usable X25519 key") from None
+    return Key(shared).derive("pair", sorted([public_key(private).hex(), theirs.hex()]))
+
+
+def wrap(key: Key, pair: Key) -> bytes:
+    """Encrypt a key for the other party of a pair (RFC 3394)."""
+    return keywrap.aes_key_wrap(pair.derive("wrap").secret, key.secret)
+
+
+def unwrap(wrapped: bytes, pair: Key) -> Key:
+    """Undo `wrap`, or raise `ValueError`."""
+    try:
+        return Key(keywrap.aes_key_unwrap(pair.derive("wrap").secret, wrapped))
+    except (keywrap.InvalidUnwrap, ValueError):
+        raise ValueError("it was altered, or is for another party") from None
+
+
+def mask(values: NDArray[np.int64], party: str, pairs: Mapping[str, Key], *use: Any) -> Masked:
+    """Hide a party's values under its keys with the other parties.
+
+    All must name the same `use`, and no party may name it again for other values.
+    """
+    masked = values.astype(np.uint64)
+    for other, pair in pairs.items():
+        stream = pair.derive("mask", *use).uniform(*values.shape)
+        masked = masked + stream if party < other else masked - stream
+    return masked
+
+
+def total(terms: Iterable[Masked]) -> NDArray[np.int64]:
+    """Add every party's masked values, so that the masks cancel.
+
+    >>> pair = Key(b"known to both")
+    >>> ours = mask(np.array([5, -7]), "bank", {"telco": pair}, "round 1")
+    >>> theirs = mask(np.array([1, 2]), "telco", {"bank": pair}, "round 1")
+    >>> total([ours, theirs]).tolist()
+    [6, -5]
+    """
+    return np.asarray(np.sum([*terms], axis=0, dtype=np.uint64)).astype(np.int64)

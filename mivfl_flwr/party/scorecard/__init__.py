@@ -1,0 +1,1 @@
+"""What a party works out from its scorecard."""

@@ -1,0 +1,91 @@
+"""How much the model rests on each party."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.server.evaluation.evidence import Metrics
+from mivfl_flwr.server.evaluation.scoring import Bootstrap
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.state import ExplainedRows
+
+FEWEST_ROWS = 20  # of the test rows, that a party must hold to be measured
+
+
+def describe(model: ServerModel, explained: ExplainedRows) -> dict[str, Metrics]:
+    """Return each party's share of the reasons' importance, and whose columns it repeats."""
+    weights = (explained.importances * explained.given).ravel()
+    totals = np.bincount(model.owners()[explained.slots.ravel()], weights, len(model.parties))
+    metrics = {}
+    for party, total in zip(model.parties, totals, strict=True):
+        keepers = [model.columns[model.columns[i].keeper].party for i in model.positions(party)]
+        others = [keeper for keeper in keepers if keeper != party]
+        metrics[party] = {
+            "share": float(total / (totals.sum() or 1)),
+            "columns": len(keepers),
+            "copies": len(others),
+            "copy_of": list(dict.fromkeys(others)),
+            "verdict": "copy" if others == keepers else None,
+        }
+    return metrics
+
+
+@torch.no_grad()
+def add_worth(
+    parties: dict[str, Metrics],
+    model: ServerModel,
+    explained: ExplainedRows,
+    truth: NDArray[Any],
+    weights: scoring.RowWeights,
+) -> None:
+    """Say what the model's test score loses when a party's outputs are those of an average row.
+
+    The model is not trained again. One that was would lose less, where other columns can stand in.
+    """
+    target, head = model.target, model.head(model.heads[m.ALL]).double()
+    whole, outputs = Bootstrap(target, explained.logits[m.ALL], truth, weights), explained.outputs
+    for party, own in parties.items():
+        if explained.count(party) < FEWEST_ROWS:
+            continue
+        mean = np.broadcast_to(explained.at(party, outputs[party]).mean(0), outputs[party].shape)
+        logits = head(model.in_order(outputs | {party: mean * explained.held[party][:, None]}))
+        without = Bootstrap(target, logits.numpy(), truth, weights)
+        worth, bounds = whole.less(without, scoring.headline(target))
+        own |= {"worth": worth, "interval": bounds, "without": without.scores}
+        _add_loss(own, *without.less(whole, scoring.error(target)))
+
+
+def add_reported_worth(
+    parties: dict[str, Metrics], model: ServerModel, reported: dict[str, tuple[float, float]]
+) -> None:
+    """Take the loss that each party of a scorecard says its points save on the training rows."""
+    for party, (saved, error) in reported.items():
+        scale = 2 if model.target.task == "regression" else 1  # which makes it R²
+        bounds = [scale * (saved - 1.96 * error), scale * (saved + 1.96 * error)]
+        if model.target.task == "regression":
+            parties[party] |= {"worth": scale * saved, "interval": bounds}
+        _add_loss(parties[party], scale * saved, bounds, listed=model.target.task != "regression")
+
+
+def warnings(parties: dict[str, Metrics]) -> list[dict[str, str]]:
+    return [
+        {
+            "kind": "party",
+            "text": f"Party {party!r} adds nothing: each of its columns is a copy of one at "
+            f"{' and '.join(map(repr, found['copy_of']))}.",
+        }
+        for party, found in parties.items()
+        if found["verdict"] == "copy"
+    ]
+
+
+def _add_loss(
+    own: Metrics, loss: float | None, bounds: list[float] | None, *, listed: bool = True
+) -> None:
+    own["verdict"] = own["verdict"] or ("useful" if bounds and bounds[0] > 0 else "nothing")
+    if listed:
+        own |= {"loss": loss, "loss_interval": bounds}

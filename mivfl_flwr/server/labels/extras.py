@@ -1,0 +1,102 @@
+"""The label file's other columns: rows' weights, and the groups to measure fairness by."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mivfl_flwr.config.settings import Settings
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.cells import as_categories
+from mivfl_flwr.io.tables.notation import ColumnReader
+from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.server.labels.target import class_names
+
+MOST_GROUPS = 20
+MISSING = "(missing)"
+WEIGHT_GRID = 256  # on which weights are encrypted
+
+
+class Extras:
+    """By ID. With `optional`, as for later outcomes, a column that is not there is left out."""
+
+    def __init__(
+        self,
+        table: Table,
+        ids: Sequence[str],
+        labelled: NDArray[np.bool_],
+        settings: Settings,
+        *,
+        optional: bool = False,
+    ) -> None:
+        self._ids, self._weights = pd.Index(ids), None
+        if settings.weights and (table.has(settings.weights) or not optional):
+            self._weights = _weights(table, settings.weights, labelled)
+        self.lacked = [name for name in settings.protected if optional and not table.has(name)]
+        self._groups = {n: _groups(table, n) for n in settings.protected if n not in self.lacked}
+
+    def weights(self, ids: Sequence[str]) -> NDArray[np.float64] | None:
+        """Return these rows' weights, with a mean of 1."""
+        if self._weights is None or not len(ids):
+            return None
+        if not (weights := self._weights[self._ids.get_indexer(pd.Index(ids))]).any():
+            raise MIVFLError("The weights of the rows in play are all zero.")
+        return np.asarray(weights / weights.mean())
+
+    def groups(self, ids: Sequence[str]) -> dict[str, NDArray[Any]]:
+        rows = self._ids.get_indexer(pd.Index(ids))
+        return {name: groups[rows] for name, groups in self._groups.items()}
+
+
+def on_grid(weights: NDArray[np.float64] | None) -> NDArray[np.float32] | None:
+    if weights is None:
+        return None
+    return np.asarray(np.rint(weights * WEIGHT_GRID) / WEIGHT_GRID, np.float32)
+
+
+def refuse_telling(weights: NDArray[Any], targets: NDArray[Any]) -> None:
+    """Refuse weights (n,) that give the targets (n, C) away: parties see them in the clear."""
+    from scipy import stats
+
+    values, bands = np.unique(weights, return_inverse=True)
+    if len(values) > MOST_GROUPS:
+        bands = np.unique(
+            stats.rankdata(weights, "min") * 10 // (len(weights) + 1), return_inverse=True
+        )[1]
+    counts, centred = np.bincount(bands), targets - targets.mean(0)
+    shares = [(np.bincount(bands, y) ** 2 / counts).sum() / max(y @ y, 1e-12) for y in centred.T]
+    chance = stats.chi2.isf(1e-4 / len(shares), max(1, len(counts) - 1)) / len(weights)
+    if max(shares) > max(0.01, min(chance, 0.5)):
+        raise MIVFLError(
+            f"The weights explain {max(shares):.0%} of the labels' variance, and parties see them, "
+            "so they would give the protected labels away. Use weights that do not depend on the "
+            "label. To balance classes, move the cut-off instead."
+        )
+
+
+def _weights(table: Table, name: str, labelled: NDArray[np.bool_]) -> NDArray[np.float64]:
+    weights = ColumnReader(table, name, "It is named in `weights`.").plain("numeric").numbers
+    if (bad := labelled & ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise MIVFLError(
+            f"Column {name!r} of {table.name} must give each labelled row a weight of 0 or more. "
+            f"Line {table.frame.index[bad][0]} does not."
+        )
+    return np.nan_to_num(weights)
+
+
+def _groups(table: Table, name: str) -> NDArray[Any]:
+    """Name each row's group. A column of many numbers, such as ages, is cut into quarters."""
+    column = ColumnReader(table, name, "It is named in `protected`.")
+    groups = np.where(as_categories(column.cells) == "", MISSING, class_names(column.cells))
+    if len(set(groups)) <= MOST_GROUPS:
+        return groups
+    if column.kind() != "numeric":
+        raise MIVFLError(
+            f"Column {name!r} of {table.name} has over {MOST_GROUPS} groups. Merge some."
+        )
+    numbers = pd.Series(column.plain("numeric").numbers)
+    quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
+    low, high = (quarters.transform(end).map("{:g}".format) for end in ("min", "max"))
+    return (low + " to " + high).where(numbers.notna(), MISSING).to_numpy(object)

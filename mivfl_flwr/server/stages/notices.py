@@ -1,0 +1,123 @@
+"""Flag rows by the cut-off, and find and word the adverse reasons of each."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mivfl_flwr.models.selection import top_k
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence, cutoffs
+from mivfl_flwr.server.replies import BadReply, expect_scores
+from mivfl_flwr.server.stages.stage import Stage
+from mivfl_flwr.server.state import AdverseReasons, State
+
+
+def choose_cutoff(state: State) -> None:
+    """At the end of training, record what cut-offs do, and choose the one that is asked for."""
+    model, training = state.model, state.training
+    if training.logits.size and model.target.task == "binary":
+        rows = ~training.is_train
+        model.cutoffs = cutoffs.Cutoffs.of(
+            training.logits, training.targets[rows], training.weights_at(rows)
+        )
+        model.cutoff = cutoffs.chosen(model.settings, model.cutoffs)
+
+
+def flagged(state: State) -> NDArray[np.bool_]:
+    return cutoffs.flagged(state.explained.logits[m.ALL], state.model.cutoff or np.inf)
+
+
+def are_due(state: State) -> bool:
+    return bool(flagged(state).any())
+
+
+def most_reasons(state: State) -> int:
+    caps = (terms.max_k or m.MOST_ADVERSE for terms in state.alignment.terms.values())
+    return min(m.MOST_ADVERSE, *caps)
+
+
+class SelectAdverse(Stage[m.Scores]):
+    """Take the largest effects toward the positive class, in flagged rows alone."""
+
+    title = "Choosing the adverse reasons"
+    reply = m.Scores
+    evaluates = True
+
+    def needed(self, state: State) -> bool:
+        return are_due(state)
+
+    def requests(self, state: State) -> Mapping[str, m.Request]:
+        model, explained = state.model, state.explained
+        signs = np.float32(-1 if model.target.side(explained.toward) == 0 else 1) * flagged(state)
+        return {
+            party: m.GetScores(
+                ids=explained.ids_at(party),
+                sensitivity=explained.sensitivities[party] * explained.at(party, signs)[:, None],
+                k=most_reasons(state),
+                grouped=model.grouped(party),
+                signed=True,
+            )
+            for party in state.present
+        }
+
+    def check(self, state: State, party: str, reply: m.Scores) -> None:
+        expect_scores(state.model, party, reply, state.explained.count(party), signed=True)
+
+    def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
+        effects = state.model.joined(state.explained, {p: r.scores for p, r in replies.items()})
+        slots = top_k(effects, most_reasons(state))
+        cited = effects.gather(1, slots) >= m.LEAST_ADVERSE
+        rows = torch.nonzero(cited)[:, 0]
+        state.explained.adverse = AdverseReasons(rows=rows.numpy(), slots=slots[cited].numpy())
+        return True
+
+
+class WordNotices(Stage[m.Wording]):
+    """Only a party with wording of its own is asked about any reason."""
+
+    title = "Wording the notices"
+    reply = m.Wording
+    evaluates = True
+
+    def needed(self, state: State) -> bool:
+        return any(len(_cited(state, party)) for party in state.alignment.worded)
+
+    def requests(self, state: State) -> Mapping[str, m.Request]:
+        explained, requests, named = state.explained, {}, speakers(state)
+        for party in state.present:
+            own = _cited(state, party)
+            rows = explained.places(party, explained.adverse.rows[own])
+            cited = np.column_stack([rows, named[own] - state.model.positions(party)[0]])
+            requests[party] = m.GetWording(ids=explained.ids_at(party), cited=cited)
+        return requests
+
+    def check(self, state: State, party: str, reply: m.Wording) -> None:
+        if not len(reply.codes) == len(reply.texts) == len(_cited(state, party)):
+            raise BadReply(party, "Its wording does not match the reasons.")
+
+    def most_bytes(self, state: State, party: str) -> int:
+        return super().most_bytes(state, party) + 2000 * len(state.explained.adverse.rows)
+
+    def absorb(self, state: State, replies: Mapping[str, m.Wording]) -> bool:
+        adverse = state.explained.adverse
+        codes, texts = np.full((2, len(adverse.rows)), "", object)
+        for party, reply in replies.items():
+            own = _cited(state, party)
+            codes[own], texts[own] = reply.codes, reply.texts
+        adverse.codes, adverse.texts = codes.tolist(), texts.tolist()
+        return True
+
+
+def speakers(state: State) -> NDArray[np.int64]:
+    """Return the column by which each adverse reason goes."""
+    adverse = state.explained.adverse
+    leads = np.array(state.model.leads())[adverse.slots.astype(int)]
+    return absence.speakers(state.model, state.explained.among(adverse.rows.astype(int)), leads)
+
+
+def _cited(state: State, party: str) -> NDArray[np.int64]:
+    """Return the places of the reasons that a party is to word."""
+    positions = state.model.positions(party) if party in state.alignment.worded else []
+    return np.flatnonzero(np.isin(speakers(state), positions))
