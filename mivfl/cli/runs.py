@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -91,6 +91,40 @@ def compare(
     ):
         compare(draft, config, resources, report)
     summarise_comparison(out)
+
+
+@with_file_flags
+@with_settings
+def audit(
+    *,
+    labels: LabelFile,
+    target: Target,
+    party: Parties,
+    out: Out,
+    own: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A party that the label holder runs itself.")
+    ] = None,
+    files: FileFlags,
+    engine: Annotated[
+        Literal["local"], typer.Option(help="Every engine sends the same.")
+    ] = "local",
+    overwrite: Overwrite = False,
+    settings: Settings,
+) -> None:
+    """Train, record what each side receives, and measure what it could infer from that.
+
+    The auditor sees every party's file, so this is for simulations only.
+    """
+    from mivfl_flwr.report.summary import summarise
+    from simulations.audit.audit import audit
+
+    config = _training(labels, target, party, files, overwrite, settings)
+    with (
+        terminal.progress_bars() as report,
+        folders.drafted(out, folders.RUN, overwrite=overwrite) as draft,
+    ):
+        audit(config, own, draft, report)
+    summarise(out)
 
 
 @with_file_flags
