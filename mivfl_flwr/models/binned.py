@@ -77,9 +77,12 @@ class BinnedPredictor(nn.Module):
             weight[: self.logits] *= share
 
     def reliance(self) -> Tensor:
-        """Return the norm of the network's weights that read each column: (d,)."""
+        """Return the cost of the weights that read each column: (d,).
+
+        It is concave in their norm, so it drops noise and hardly shrinks a column that matters.
+        """
         squares = self.first.weight.square().sum(0) + self.direct.weight.square().sum(0)
-        return (squares.view(-1, self.depth).sum(1) + 1e-8).sqrt()
+        return 2 * ((squares.view(-1, self.depth).sum(1) + 1e-8).sqrt() + 0.05).sqrt()
 
     def swapped(self, inputs: Tensor, mask: Tensor) -> Swaps:
         """Work out again only a column's own part of the first layer and of the linear paths."""

@@ -16,7 +16,7 @@ from mivfl_flwr.models.rows import Rows
 BATCH = 512
 DECAY = 3000  # of the weights, over the number of rows
 ANCHOR = 0.012  # the cost of moving an embedding, in residual variances
-SPARSITY = 0.6  # the group lasso on features, in standard errors of the gradient
+SPARSITY = 0.7  # the group lasso on features, in the largest gradient that chance gives one
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ def fit_party(
     stable. A predictor with a `reliance()` method also pays for each feature that it reads.
     """
     variance = problem.residuals().square().sum(1).mean().item()
-    price, anchor = SPARSITY * math.sqrt(variance / len(problem.rows)), ANCHOR * variance
+    features, anchor = problem.rows.mask.shape[1], ANCHOR * variance
+    price = SPARSITY * math.sqrt(2 * math.log(features + 1) * variance / len(problem.rows))
     own = problem[torch.randperm(len(problem.rows))[: steps * BATCH]]
     old, inputs, width = own.rows.outputs(before), own.rows.visible(), own.logits.shape[1]
     network: Callable[[Tensor, Tensor], Tensor] = predictor

@@ -11,6 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
+from mivfl_flwr.io.folders import party_folder
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods import learner_class
 from mivfl_flwr.party.data.tables import TableData
@@ -72,7 +73,9 @@ def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
                 continue
             outputs, ids = [], state.explained.ids
             for party, own in datasets.items():
-                snapshot = PartyState(Path(folder, party), state.model.id, party).before(state.step)
+                snapshot = PartyState(
+                    party_folder(Path(folder), party), state.model.id, party
+                ).before(state.step)
                 learner = learner_class(state.model.settings.method)()
                 learner.finish(state.notices[party], snapshot)  # which keeps this round
                 builder = learner.builder(snapshot.best)

@@ -42,7 +42,7 @@ class ScorecardLearner(Learner):
         for notice in instruction.notices:
             if isinstance(notice, m.Mute):
                 model.muted = notice.features
-        matrix = basis.matrix(_unmuted(model, rows.inputs))
+        matrix = basis.matrix(unmuted(model, rows.inputs))
         taught = matrix[rows.training]
         if isinstance(request, m.SumLabels):
             key = sums_mask(model, rows.inputs[rows.training])
@@ -112,13 +112,13 @@ def _problem(
     return replace(problem, dispersion=request.dispersion, noise=request.noise, weights=weights)
 
 
-def _unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
+def unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isin(np.arange(inputs.shape[1]), model.muted), np.float32(UNKNOWN), inputs)
 
 
 def _points(model: PartyModel, inputs: NDArray[Any]) -> scorecard.Points:
     return scorecard.cell_points(
-        model.bins, model.networks[m.ALL]["points"], _unmuted(model, inputs)
+        model.bins, model.networks[m.ALL]["points"], unmuted(model, inputs)
     )
 
 

@@ -1,47 +1,56 @@
 """Each experiment, as the tables that it fills."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from simulations.experiments.assurance.decisions import LendingTrial
 from simulations.experiments.assurance.faithfulness import JudgeTrial
-from simulations.experiments.assurance.leakage import SKETCHES, ColumnTrial, LabelTrial
+from simulations.experiments.assurance.leakage import AuditTrial
 from simulations.experiments.lab import Seeds
 from simulations.experiments.mivfl_paper import baselines
 from simulations.experiments.tables import ResultTable, means
 
 CREDIT, DRUG = "credit-card", "drug-persistency"
+HARD_CASES: list[tuple[str, str, Any]] = [
+    ("400 rows, 30 columns at a party", DRUG, "small"),
+    ("a class of 1%", CREDIT, "rare"),
+    ("two organisations, --own", CREDIT, "own"),
+]
 
 
 def privacy(seeds: Seeds) -> list[ResultTable]:
-    noises = {"off": (), **{str(e): (("label_epsilon", e),) for e in (4, 2, 1)}}
-    channels = {
-        False: ["label alone", "outputs", "scores", "effects", "everything", *SKETCHES],
-        True: ["outputs", "scores", "everything"],
+    scorecard, first = (("method", "scorecard"),), seeds(1)[:1]
+    cases = {
+        "scorecard": [AuditTrial(CREDIT, seed, settings=scorecard) for seed in seeds(3)],
+        "fast": [AuditTrial(CREDIT, seed) for seed in first],
+        "fast, ε = 2": [AuditTrial(CREDIT, s, settings=(("label_epsilon", 2),)) for s in first],
+        **{
+            f"scorecard, {name}": [
+                AuditTrial(data, s, settings=scorecard, case=case) for s in first
+            ]
+            for name, data, case in HARD_CASES
+        },
+    }
+    labels = ["auroc", "recovered", "floor", "rare.recovered", "rare.floor"]
+    attacks = {
+        "training": "server, training",
+        "explaining": "server, explaining",
+        "parties": "a party",
+    }
+    columns = {
+        f"{a}.{n}": f"{name}: {n}" for a, name in attacks.items() for n in ("median", "worst")
     }
     return [
         ResultTable(
-            "Label noise",
-            ["test AUROC", "labels sent true", "labels recovered", "by the prediction alone"],
-            {
-                f"ε = {name}": means(
-                    [LabelTrial(CREDIT, seed, settings=noise) for seed in seeds(3)],
-                    ["auroc", "told", "guessed", "predicted"],
-                )
-                for name, noise in noises.items()
-            },
+            "Labels",
+            ["test AUROC", "recovered", "floor", "of a rare class", "its floor"],
+            {name: means(trials, labels) for name, trials in cases.items()},
             3,
         ),
         ResultTable(
-            "What the server infers",
-            ["yes/no: AUROC", "numeric: median rank correlation", "numeric: highest"],
-            {
-                f"{'strictest' if strict else 'default'}: {channel}": means(
-                    [ColumnTrial(CREDIT, seed, strict=strict) for seed in seeds(1)],
-                    [f"{channel}.{key}" for key in ("flag.max", "amount.median", "amount.max")],
-                )
-                for strict, names in channels.items()
-                for channel in names
-            },
+            "Columns: how far over the floor",
+            [*columns.values()],
+            {name: means(trials, columns) for name, trials in cases.items()},
             2,
         ),
     ]

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mivfl_flwr import PartyClient, Policy, Settings
+from mivfl_flwr import PartyClient, Settings
+from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.local import side_by_side
-from mivfl_flwr.party.policy import SIMULATED
+from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.pipelines import Training
@@ -55,23 +56,21 @@ def tables(data: VerticalData) -> dict[str, pd.DataFrame]:
     }
 
 
-def clients(
-    held: Mapping[str, pd.DataFrame], folder: Path, policy: Policy = SIMULATED
-) -> dict[str, PartyClient]:
-    return {name: PartyClient(name, t, folder / name, policy=policy) for name, t in held.items()}
+def clients(held: Mapping[str, pd.DataFrame], folder: Path) -> dict[str, PartyClient]:
+    return {name: simulated_party(name, t, folder, FileOptions()) for name, t in held.items()}
 
 
 def training(data: VerticalData, **settings: Any) -> Training:
     chosen = Settings(**{"k": data.k, **data.settings, **settings})
-    return Training(_label_table(data), "label", tables(data), "id", chosen)
+    return Training(label_table(data), "label", tables(data), "id", chosen)
 
 
 def labels_of(data: VerticalData, seed: int) -> Labels:
     """Return the labels as `train` sees them, for baselines to share its split."""
-    return Labels(_label_table(data), "label", "id", Settings(seed=seed, **data.settings))
+    return Labels(label_table(data), "label", "id", Settings(seed=seed, **data.settings))
 
 
-def _label_table(data: VerticalData) -> pd.DataFrame:
+def label_table(data: VerticalData) -> pd.DataFrame:
     return pd.DataFrame({"id": np.arange(len(data.labels)), "label": data.labels})
 
 
