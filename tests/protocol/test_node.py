@@ -96,7 +96,7 @@ def test_it_answers_a_run_logs_each_step_and_keeps_no_rows(supernode, nodes, str
     grid = Grid([{"app": lambda message, _: supernode.exchange(message)}, *nodes[1:]])
     before = rows_in_memory()
     with caplog.at_level("INFO", "mivfl_flwr"):
-        result = strategy(**BRIEF).start(grid)
+        result = strategy(**BRIEF).start(grid, timeout=1)
     assert rows_in_memory() <= before
     assert_same(result, strategy(**BRIEF).start(Grid(nodes)))
     for step in range(result.metrics["round_trips"]):
