@@ -1,12 +1,15 @@
 """The commands that read a finished run."""
 
+import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mivfl.cli.options import FileFlags, RunFolder, party_files, with_file_flags
+from mivfl.cli.options import FileFlags, Out, Overwrite, RunFolder, party_files, with_file_flags
 from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io import folders
 from mivfl_flwr.report import terminal
 
 
@@ -45,3 +48,54 @@ def show(run: RunFolder, id_: Annotated[str, typer.Argument(metavar="ID")]) -> N
     from mivfl_flwr.report.summary import show_row
 
     show_row(run, id_)
+
+
+def shapes(
+    folder: Annotated[Path, typer.Argument(help="The party's state folder, or a simulated run.")],
+    party: Annotated[str, typer.Option(metavar="NAME", help="The party whose share to draw.")],
+    out: Out,
+    model: Annotated[
+        str | None, typer.Option(metavar="ID", help="The model, if the folder holds several.")
+    ] = None,
+    network: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="The party's own network, if any.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw what a party's share of a model does with each of its columns. Nothing is sent."""
+    from mivfl_flwr.party import shapes as own
+    from mivfl_flwr.report.shapes import write_shapes
+
+    share = own.find_model(folder, party, model)
+    with folders.drafted(out, folders.SHAPES, overwrite=overwrite) as draft:
+        write_shapes(own.shapes(share, network), party, share.model, draft)
+    terminal.say(f"Wrote {' and '.join(map(str, sorted(out.iterdir())))}")
+
+
+def versus(
+    first: Annotated[Path, typer.Argument(help="The run of the model in use.")],
+    second: Annotated[Path, typer.Argument(help="The run of the model that might replace it.")],
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Labels, in place of a run's outcomes.csv.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder for versus.json and changes.csv.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare two runs' scores, decisions and reasons on the test rows that they share."""
+    from mivfl_flwr.io.tables.writing import write_csv
+    from mivfl_flwr.report.versus import summarise_versus
+    from mivfl_flwr.server.evaluation.versus import FinishedRun, compare
+
+    found, changes = compare(FinishedRun.read(first), FinishedRun.read(second), labels)
+    summarise_versus(found, changes)
+    if out:
+        with folders.drafted(out, folders.VERSUS, overwrite=overwrite) as draft:
+            (draft / "versus.json").write_text(json.dumps(found, indent=2, allow_nan=False) + "\n")
+            if found["decisions"]:
+                write_csv(changes, draft / "changes.csv")
+        terminal.say(f"Wrote {out}")
+
+
+COMMANDS = (report, show, shapes, versus)

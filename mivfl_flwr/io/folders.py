@@ -22,7 +22,7 @@ _LEFTOVER = re.compile(rf"\.(?P<out>.+)\.(?:[0-9a-f]{{8}}|\d+)(?:\{DRAFT}|\{REPL
 DRY_RUN = r"(overlaps|columns)\.csv|summary\.json"
 EXPLANATION = DRY_RUN + (
     r"|(predictions|predictions-selected|explanations|drift|notices)\.csv"
-    r"|metrics\.json|report\.html"
+    r"|metrics\.json|report\.html|report-rows/\d+\.js"
 )
 RUN = (
     EXPLANATION
@@ -32,6 +32,8 @@ RUN = (
 COMPARISON = (
     RUN + r"|comparison\.json|rankings\.csv|isi-(importance|impact|adaptability)\.(csv|png)"
 )
+SHAPES = r"shapes\.html|scorecard\.csv"
+VERSUS = r"versus\.json|changes\.csv"
 SPLIT = r"(labels|party-\d+)\.csv"
 DEMO = f"{RUN}|{DEMO_DATA}/{SPLIT}"
 

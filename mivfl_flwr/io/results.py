@@ -63,6 +63,8 @@ class Results:
             if "flagged" in (table := tables["predictions"]):
                 table["flagged"] = table["flagged"].map(FLAGS).astype("boolean")
                 tables["notices"] = read_csv(run / FILES["notices"], numbers, only, lines)
+        if metrics["action"] == "train":
+            tables["split"] = read_csv(run / FILES["split"], {}, only, lines)
         if (run / FILES["drift"]).exists():
             tables["drift"] = read_csv(run / FILES["drift"], numbers)
         if (run / FILES["columns"]).exists():

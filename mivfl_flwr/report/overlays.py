@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib.image import imsave
 from numpy.typing import NDArray
 
 Reasons = Mapping[str, float]
@@ -28,6 +27,8 @@ class ImageOverlay:
         return cls(pixels, [(*boxes[name], reasons[name]) for name in boxes if name in reasons])
 
     def png(self) -> str:
+        from matplotlib.image import imsave  # slow to import
+
         imsave(file := io.BytesIO(), self.pixels, format="png")
         return base64.b64encode(file.getvalue()).decode()
 

@@ -46,6 +46,10 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:z.{digits}f}" if abs(value) < 100 else f"{value:,.1f}"
 
 
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:z.1%}"
+
+
 def span(bounds: list[float] | None, digits: int = 4) -> str:
     return " to ".join(number(bound, digits) for bound in bounds) if bounds else "n/a"
 

@@ -28,6 +28,7 @@ from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.labels.target import Target
 from mivfl_flwr.server.methods.method import method_of
+from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import tables
 from mivfl_flwr.server.state import State
 from mivfl_flwr.version import __version__
@@ -103,7 +104,7 @@ def of_training(state: State, labels: Labels) -> Metrics:
     metrics["evidence"] |= _evidence(state, metrics["evidence"], truth, labels.extras)
     return metrics | {
         **_notes(state),
-        "settings": model.settings.model_dump(mode="json", exclude={"label_secret"}),
+        **_how_trained(model),
         "columns": [
             c.model_dump(include={"party", "name", "type", "muted"}) for c in model.columns
         ],
@@ -117,6 +118,7 @@ def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
     target, moved = model.target, drift.measure(model, explained)
     state.notes += drift.notes(moved)
     metrics: Metrics = of_any_job(state, "explain") | {"toward": explained.toward, "drift": moved}
+    metrics |= _how_trained(model)
     if model.cutoff:
         flagged = cutoffs.flagged(explained.logits[m.ALL], model.cutoff)
         flagged_share = decisions.share(flagged, np.ones(len(flagged)))
@@ -136,6 +138,14 @@ def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
         return metrics | _against(state, rows, truth, outcomes.extras) | _notes(state)
     state.notes.append(warning("labels", "none of the rows that were scored has a label."))
     return metrics | {"test": {}} | _notes(state)
+
+
+def _how_trained(model: ServerModel) -> Metrics:
+    return {
+        "settings": model.settings.model_dump(mode="json", exclude={"label_secret"}),
+        "excluded": model.excluded,
+        "scale": {"base": model.base, "deviation": model.target.deviation},
+    }
 
 
 def _notes(state: State) -> Metrics:
