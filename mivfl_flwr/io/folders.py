@@ -15,6 +15,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import DRAFT, PRIVATE_FILE, PRIVATE_FOLDER, sync
 
 DEMO_DATA = "demo-data"
+REPORT_ROWS = "report-rows"  # beside report.html, where that cannot hold all the rows
 REPLACED = ".replaced"  # the suffix of old output, for the moment in which new takes its place
 _LEFTOVER = re.compile(rf"\.(?P<out>.+)\.(?:[0-9a-f]{{8}}|\d+)(?:\{DRAFT}|\{REPLACED})")
 
@@ -22,7 +23,7 @@ _LEFTOVER = re.compile(rf"\.(?P<out>.+)\.(?:[0-9a-f]{{8}}|\d+)(?:\{DRAFT}|\{REPL
 DRY_RUN = r"(overlaps|columns)\.csv|summary\.json"
 EXPLANATION = DRY_RUN + (
     r"|(predictions|predictions-selected|explanations|drift|notices)\.csv"
-    r"|metrics\.json|report\.html|report-rows/\d+\.js"
+    rf"|metrics\.json|report\.html|{REPORT_ROWS}/\d+\.js"
 )
 RUN = (
     EXPLANATION

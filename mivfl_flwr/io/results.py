@@ -101,3 +101,11 @@ def read_metrics(run: Path) -> dict[str, Any]:
     except (OSError, ValueError, TypeError, LookupError):
         raise MIVFLError(f"{path} is damaged, or is not from a run.") from None
     return metrics
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read what `audit` or `compare` adds to a run. It is empty if there is no such file."""
+    try:
+        return dict(json.loads(path.read_text("utf-8"))) if path.exists() else {}
+    except (OSError, ValueError, TypeError):
+        raise MIVFLError(f"{path} is damaged. Restore it, or run again.") from None

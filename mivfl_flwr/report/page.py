@@ -1,54 +1,39 @@
-"""report.html: one page that needs no other file and no network."""
+"""report.html: one page that needs no network."""
 
 import base64
-import json
-import math
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.results import Results
+from mivfl_flwr.io.results import Results, read_json
 from mivfl_flwr.io.storage import write_atomically
 from mivfl_flwr.io.tables.writing import read_csv
-from mivfl_flwr.report import reasons, wording
+from mivfl_flwr.report import disclosure, lookup, predictions, reasons, record, verdict, wording
 from mivfl_flwr.report.charts import Chart
 from mivfl_flwr.report.overlays import Overlays
+from mivfl_flwr.report.rendering import render
 
-MOST_ROWS, MOST_REASONS = 10_000, 100_000  # that the page can look up
 MOST_COLUMNS = 500
 HEAT_ROWS, HEAT_COLUMNS = 50, 30
 ISI_READINGS = ("importance", "impact", "adaptability")
 
-# The templates end in .md because a Flower app's bundle takes no .html, .css or .js.
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.globals |= {"wording": wording, "palette": reasons.PALETTE}
-_TEMPLATES.filters |= {
-    "number": wording.number,
-    "span": wording.span,
-    "percent": "{:.1%}".format,
-    "counted": "{:,}".format,
-}
-
 
 def write_report(results: Results, folder: Path, overlays: Overlays | None = None) -> None:
-    """Write the page, with ISI's readings if `mivfl compare` left them in the folder."""
-    metrics, explanations = results.metrics, results.explanations
+    """Write the page, with whatever `mivfl audit` or `mivfl compare` left in the folder."""
+    metrics, explanations, lines = results.metrics, results.explanations, results.predictions
     ranking, stand_ins = reasons.ranking(explanations), reasons.stand_ins(results.overlaps)
-    lookup, heat = _lookup(results), None
+    audit, heat = read_json(folder / "audit.json"), None
     if len(explanations):
-        heat = reasons.heat(results.predictions, explanations, HEAT_ROWS, HEAT_COLUMNS)
-    page = _TEMPLATES.get_template("page.html.md").render(
+        heat = reasons.heat(lines, explanations, HEAT_ROWS, HEAT_COLUMNS)
+    page = render(
+        "page",
         metrics=metrics,
         evidence=metrics.get("evidence") or {},
+        drifted=verdict.drift_warnings(metrics),
+        warnings=verdict.warnings(metrics) + disclosure.warnings(audit),
+        findings=verdict.findings(metrics, ranking, audit),
         colours=reasons.colours([*metrics["parties"], *metrics["away"]]),
         ranking=ranking.head(MOST_COLUMNS).to_dict("records"),
         unranked=max(0, len(ranking) - MOST_COLUMNS),
@@ -56,39 +41,17 @@ def write_report(results: Results, folder: Path, overlays: Overlays | None = Non
         stand_ins=stand_ins,
         heat=heat,
         overlays=overlays,
-        said=_said(results, [*(overlays or ())]),
+        said=predictions.in_words(metrics, lines[lines["id"].isin(overlays or ())]),
         grids=reasons.grids(ranking, results.columns),
         charts=_charts(metrics),
-        lookup=lookup,
-        listed=len(results.predictions),
+        drift=_drift(results),
+        audit=audit,
+        disclosure=disclosure,
+        record=record,
         comparison=_comparison(folder),
+        lookup=lookup.write(results, folder),
     )
     write_atomically(folder / "report.html", page.encode())
-
-
-def _lookup(results: Results) -> dict[str, Any]:
-    """Return the rows that the page can look up, with each column's name stored once."""
-    metrics, predictions = results.metrics, results.predictions
-    ids = reasons.spaced(predictions["id"], min(MOST_ROWS, MOST_REASONS // metrics["k"]))
-    said, statuses = _said(results, [*ids]), predictions["status"][ids.index]
-    rows: dict[str, list[Any]] = {
-        id_: [id_, said.get(id_), status, []] for id_, status in zip(ids, statuses, strict=True)
-    }
-    own = results.explanations[results.explanations["id"].isin(ids)]
-    columns: dict[tuple[str, str], int] = {}
-    lines = (own[name].tolist() for name in ("id", "party", "feature", "importance", "effect"))
-    for id_, party, feature, importance, effect in zip(*lines, strict=True):
-        column = columns.setdefault((party, feature), len(columns))
-        signed = None if math.isnan(effect) else float(f"{effect:.3g}")
-        rows[id_][3].append([column, round(importance, 3), signed])
-    return {"rows": [*rows.values()], "columns": [*columns]}
-
-
-def _said(results: Results, ids: list[str]) -> dict[str, str]:
-    """Put the predictions of those IDs that were scored into words."""
-    table = results.predictions
-    rows = table[table["id"].isin(ids) & table["prediction"].notna()].to_dict("records")
-    return {row["id"]: wording.prediction(results.metrics, row) for row in rows}
 
 
 def _unnamed(
@@ -108,6 +71,9 @@ def _unnamed(
 
 def _charts(metrics: dict[str, Any]) -> dict[str, Chart]:
     evidence, charts = metrics.get("evidence") or {}, {}
+    if roc := evidence.get("roc"):
+        rates = zip(roc["false_positive_rate"], roc["true_positive_rate"], strict=True)
+        charts["roc"] = Chart.of({"the model": [(0, 0), *rates], "chance": [(0, 0), (1, 1)]})
     if calibration := evidence.get("calibration"):
         bands = [(band["predicted"], band["observed"]) for band in calibration["bands"]]
         ends = [(said, said) for said, _ in (bands[0], bands[-1])]
@@ -122,14 +88,24 @@ def _charts(metrics: dict[str, Any]) -> dict[str, Chart]:
     return charts
 
 
+def _drift(results: Results) -> list[dict[Any, Any]]:
+    """List the columns that drew a warning, and then the least stable."""
+    if (table := results.drift) is None or table.empty:
+        return []
+    notes = results.metrics["note_details"]
+    warned = [(note["party"], note["column"]) for note in notes if note["kind"] == "drift"]
+    table = table.assign(warned=pd.MultiIndex.from_frame(table[reasons.KEY]).isin(warned))
+    table = table.sort_values(["warned", "stability"], ascending=False).head(MOST_COLUMNS)
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
 def _comparison(folder: Path) -> dict[str, Any] | None:
-    if not (path := folder / "comparison.json").exists():
+    if not (found := read_json(folder / "comparison.json")):
         return None
     try:
-        found = dict(json.loads(path.read_text("utf-8")))
         pictures = {name: (folder / f"isi-{name}.png").read_bytes() for name in ISI_READINGS}
-    except (OSError, ValueError):
-        raise MIVFLError(f"The comparison in {folder} is damaged, or lacks a picture.") from None
+    except OSError:
+        raise MIVFLError(f"The comparison in {folder} lacks a picture.") from None
     rankings = read_csv(folder / "rankings.csv", {"mivfl": float, "isi": float})
     return found | {
         "pictures": {name: base64.b64encode(png).decode() for name, png in pictures.items()},

@@ -1,32 +1,34 @@
 """Explanations as matplotlib figures."""
 
-from typing import Any
+from textwrap import fill
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from mivfl_flwr.report import reasons, wording
+from mivfl_flwr.report import predictions, reasons, wording
 
 MOST_BARS = 20
+TITLE_WIDTH = 70
 
 
 def columns(metrics: wording.Metrics, explanations: pd.DataFrame) -> Figure:
     """Draw the leading columns, coloured by party."""
-    figure = _bars(metrics, reasons.ranking(explanations), "share", "share of importance")
+    toward = f" among reasons toward {metrics['toward']}" if metrics.get("toward") else ""
+    figure = _bars(metrics, reasons.ranking(explanations), "share", f"share of importance{toward}")
     figure.axes[0].xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def row(metrics: wording.Metrics, prediction: dict[Any, Any], own: pd.DataFrame) -> Figure:
+def row(metrics: wording.Metrics, line: pd.DataFrame, own: pd.DataFrame) -> Figure:
     """Draw one row's signed effects, or its importances where an effect is withheld."""
     if own["effect"].isna().any():
         figure = _bars(metrics, own, "importance", "importance")
     else:
         figure = _bars(metrics, own, "effect", f"effect on {wording.effect_unit(metrics)}")
-    title = f"ID {prediction['id']}: {wording.prediction(metrics, prediction)}"
-    figure.suptitle(title, parse_math=False)
+    ((id_, said),) = predictions.in_words(metrics, line).items()
+    figure.suptitle(fill(f"ID {id_} has {said}", TITLE_WIDTH), parse_math=False)
     return figure
 
 

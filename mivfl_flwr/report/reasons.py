@@ -1,15 +1,22 @@
 """The explanations of many rows, summed up by column and laid out by row."""
 
+import colorsys
+from itertools import chain, count
+
 import numpy as np
 import pandas as pd
 
 KEY = ["party", "feature"]
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c7a00", "#666666")
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c7a00", "#5e3c99")
+GOLDEN_ANGLE = 0.382  # of a turn, by which further hues never repeat
 
 
 def colours(parties: list[str]) -> dict[str, str]:
-    return {party: PALETTE[place % len(PALETTE)] for place, party in enumerate(parties)}
+    """Give each party a colour of its own."""
+    hues = (colorsys.hls_to_rgb(i * GOLDEN_ANGLE % 1, 0.3 + i % 3 / 6, 0.5) for i in count())
+    more = ("#" + bytes(round(255 * part) for part in rgb).hex() for rgb in hues)
+    return dict(zip(parties, chain(PALETTE, more), strict=False))
 
 
 def ranking(explanations: pd.DataFrame) -> pd.DataFrame:
@@ -52,7 +59,7 @@ def stand_ins(overlaps: pd.DataFrame | None) -> dict[tuple[str, str], str]:
     for _, group in overlaps.groupby("group") if overlaps is not None else ():
         kept = group[group["kept"]]
         if len(kept) == 1:
-            text = f"same as {kept['feature'].iloc[0]} at party {kept['party'].iloc[0]}"
+            text = f"moves closely with {kept['feature'].iloc[0]} at party {kept['party'].iloc[0]}"
         else:  # the adversarial model finds shared columns, but cannot pair them
             text = "seems to be held by another party too"
         words |= dict.fromkeys(zip(*(group[~group["kept"]][k] for k in KEY), strict=True), text)

@@ -83,5 +83,5 @@ def _label(line: dict[Any, Any]) -> str:
         with suppress(ValueError):  # a date stays as it is
             value = float(line["value"])
             return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
-    code = " (a code)" if line["kind"] == "code" else ""
-    return WORDS.get(line["kind"]) or without_bidi(line["value"]) + code
+    exactly = "exactly " if line["kind"] == "code" else ""
+    return WORDS.get(line["kind"]) or exactly + without_bidi(line["value"])

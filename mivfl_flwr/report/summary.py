@@ -1,17 +1,15 @@
 """What the `mivfl` command says of a finished run."""
 
-import json
 import math
 from pathlib import Path
 
 import pandas as pd
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.results import FILES, Results, read_metrics
+from mivfl_flwr.io.results import FILES, Results, read_json, read_metrics
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.io.tables.writing import read_csv
-from mivfl_flwr.notes import Note
-from mivfl_flwr.report import wording
+from mivfl_flwr.report import disclosure, predictions, verdict, wording
 from mivfl_flwr.report.terminal import say, show, show_notes
 from mivfl_flwr.report.wording import Metrics
 
@@ -22,9 +20,8 @@ def summarise(out: Path) -> None:
     """Show a run's rows, scores, verdict and one explained row, or all that a dry run found."""
     metrics = read_metrics(out)
     dry = metrics["action"] == "dry-run"
-    drifted = [str(Note(**n)) for n in metrics["note_details"] if n["kind"] == "drift"]
-    for text in drifted:  # first, since all that follows may be wrong
-        say(text, "bold yellow")
+    for text in verdict.drift_warnings(metrics):  # first, since all that follows may be wrong
+        say(f"Warning: {text}", "bold yellow")
     _show_rows(metrics)
     if metrics["action"] != "explain":
         _show_columns(read_csv(out / FILES["columns"], {"missing": float}), each=dry)
@@ -37,11 +34,14 @@ def summarise(out: Path) -> None:
         if len(explained := first.explanations["id"]):
             _show_reasons(first, explained[0], MOST_LINES)
     say("")
-    for sentence in filter(None, [*wording.verdict(metrics), wording.label_rates(metrics)]):
-        say(sentence)
-    for warning in metrics.get("evidence", {}).get("warnings", []):
-        say(f"Warning: {warning['text']}", "yellow")
-    show_notes([note for note in metrics["notes"] if note not in drifted])
+    audit = read_json(out / "audit.json")
+    for topic, text in {} if dry else verdict.findings(metrics, audit=audit).items():
+        say(f"{topic}: {text}")
+    if rates := wording.label_rates(metrics):
+        say(rates)
+    for text in verdict.warnings(metrics) + disclosure.warnings(audit):
+        say(f"Warning: {text}", "yellow")
+    show_notes(wording.notes(metrics, "info"))
     ending = "Nothing was trained or stored." if dry else f"Open {out / 'report.html'}"
     say(
         f"{metrics['round_trips']} round trips, {metrics['bytes'] / 1e6:.1f} MB, "
@@ -51,7 +51,7 @@ def summarise(out: Path) -> None:
 
 def summarise_comparison(out: Path) -> None:
     """Show a comparison's scores, and how far MI-VFL and ISI agree on the columns."""
-    metrics, found = read_metrics(out), json.loads((out / "comparison.json").read_text())
+    metrics, found = read_metrics(out), read_json(out / "comparison.json")
     _show_scores(metrics, found)
     rankings = read_csv(out / "rankings.csv", {"mivfl": float, "isi": float})
     lines = [
@@ -59,11 +59,9 @@ def summarise_comparison(out: Path) -> None:
         for _, r in rankings.head(min(metrics["k"], MOST_LINES)).iterrows()
     ]
     show("The leading columns' shares", ["party", "column", "MI-VFL", "ISI"], lines, left=2)
-    agreement = found["agreement"]
-    say(
-        f"\nThe rankings share {agreement['common_in_top_k']} of their top {agreement['k']} "
-        f"columns, and their rank correlation is {wording.number(agreement['spearman'], 2)}."
-    )
+    say(f"\n{wording.ISI}")
+    for sentence in found.get("verdict") or [wording.agreement(found)]:
+        say(sentence)
     show_notes(metrics["notes"])
     say(found["warning"], "yellow")
     say(f"Open {out / 'report.html'}")
@@ -72,10 +70,15 @@ def summarise_comparison(out: Path) -> None:
 def show_row(run: Path, id_: str) -> None:
     """Show one ID's prediction and reasons."""
     results = Results.read(run, only={id_, canonical(id_, loose=read_metrics(run)["loose_ids"])})
+    if results.split is not None and results.predictions.empty and len(results.split):
+        raise MIVFLError(
+            f"{run} has no line for ID {id_!r}, because the model learnt from that row. "
+            "`mivfl explain` scores it."
+        )
     if results.predictions.empty:
         raise MIVFLError(
-            f"{run} has no line for ID {id_!r}. A training run lists only its test rows; "
-            "`mivfl explain` scores any others."
+            f"{run} has no line for ID {id_!r}, and does not know it. Check its spelling, or score "
+            "it with `mivfl explain`."
         )
     _show_reasons(results, results.predictions["id"][0])
 
@@ -114,7 +117,7 @@ def _show_overlaps(overlaps: pd.DataFrame, suppression: str | None, most: int = 
     if lines and suppression == "adversarial":  # it finds shared columns, but cannot pair them
         show("Columns that seem to be shared", ["kept", "suppressed"], lines, left=2)
     elif lines:
-        show("Columns that count once", ["named as", "also stands for"], lines, left=2)
+        show("Columns that count once", ["named as", "moves closely with"], lines, left=2)
 
 
 def _show_scores(metrics: Metrics, comparison: Metrics | None = None) -> None:
@@ -135,18 +138,30 @@ def _show_reasons(results: Results, id_: str, most: int | None = None) -> None:
     if pd.isna(row["prediction"]):
         say(f"ID {id_} was not scored ({row['status']}).")
         return
+    own = reasons[reasons["id"] == id_]
     table = [
-        [r["party"], r["feature"], f"{r['importance']:.1%}", _signed(r["effect"])]
-        for _, r in reasons[reasons["id"] == id_].iloc[:most].iterrows()
+        [r["party"], r["feature"], f"{r['importance']:.1%}", *_signed(r["effect"])]
+        for r in own.iloc[:most].to_dict("records")
     ]
-    opening = "ID" if metrics.get("toward") else "Why ID"
-    title = f"{opening} {id_} is predicted as {wording.prediction(metrics, row)}"
-    title += "" if row["status"] == "ok" else f", {row['status']}"
-    header = ["party", "column", "importance", f"effect on {wording.effect_unit(metrics)}"]
-    show(title, header, table, left=2)
-    if not table:
-        say("No column can be given as a reason.")
+    if "base" in row and own["effect"].notna().all():
+        rest = row["other"] + own["effect"].iloc[len(table) :].sum()
+        total = row["base"] + row["other"] + own["effect"].sum()
+        table.append(["", "all else", "", *_signed(rest)])
+        table.append(["", "an average row", "", wording.amount(row["base"], 3), ""])
+        table.append(["", "in all", "", wording.amount(total, 3), ""])
+    toward, unit = metrics.get("toward"), wording.effect_unit(metrics)
+    title = f"{'ID' if toward else 'Why ID'} {id_} has {predictions.in_words(metrics, lines)[id_]}"
+    title += "" if row["status"] == "ok" else f" ({row['status']})"
+    title += f"; reasons toward {toward} only" if toward else ""
+    show(title, ["party", "column", "importance", "effect", ""], table, left=2)
+    legend = f"Effects move the {unit}. {wording.importance(metrics)}"
+    say(legend if len(own) else "No column can be given as a reason.", "dim")
+    if (notices := results.notices) is not None and len(given := notices[notices["id"] == id_]):
+        say(f"Its notice gives: {'; '.join(given['text'])}")
 
 
-def _signed(effect: float) -> str:
-    return "withheld" if math.isnan(effect) else f"{effect:+.3g}"
+def _signed(effect: float) -> list[str]:
+    if math.isnan(effect):
+        return ["withheld", ""]
+    size = wording.amount(effect, 3)
+    return [f"+{size}", "raises"] if effect > 0 else [size, "lowers" if effect else ""]

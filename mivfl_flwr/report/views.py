@@ -36,7 +36,7 @@ class Views:
         if lines["prediction"].isna().all():
             raise MIVFLError(f"ID {id!r} is not among the rows that were scored.")
         own = self.explanations[self.explanations["id"] == lines["id"].iloc[0]]
-        return plots.row(self.metrics, lines.iloc[0].to_dict(), own)
+        return plots.row(self.metrics, lines[:1], own)
 
     def to_shap(self) -> Any:
         """Return the effects as a `shap.Explanation`, with zero where a column is no reason.

@@ -1,6 +1,7 @@
 """How metrics are put into words, for the report and the terminal alike."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from mivfl_flwr.notes import Note
@@ -32,7 +33,10 @@ CHOICES = {
     "unselected": "all but the reasons",
     "all_features": "all columns",
 }
-VERDICTS = {"useful": "useful", "nothing": "adds nothing", "copy": "a copy", None: "not measured"}
+ISI = (
+    "ISI (Interactive Stepwise Influence) is a network that is trained through a shallow model "
+    "which explains it; it needs all columns in one place, so it shows what pooling would give."
+)
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -44,6 +48,15 @@ def number(value: float | None, digits: int = 4) -> str:
     if value is None:
         return "n/a"
     return f"{value:z.{digits}f}" if abs(value) < 100 else f"{value:,.1f}"
+
+
+def amount(value: float, digits: int) -> str:
+    """Write some significant digits, and all that stand before the point.
+
+    >>> amount(0.012345, 3), amount(-1234567.8, 3)
+    ('0.0123', '-1,234,568')
+    """
+    return f"{value:z,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:z,.{digits}g}"
 
 
 def percent(share: float | None) -> str:
@@ -69,21 +82,78 @@ def scores_by_source(metrics: Metrics, comparison: Metrics | None = None) -> dic
     return named
 
 
-def prediction(metrics: Metrics, row: Mapping[Any, Any]) -> str:
-    """Say what a scored line of predictions.csv predicts."""
-    if metrics["task"] == "regression":
-        text = f"{row['prediction']:.6g}"
-    else:
-        text = f"{row['prediction']} (probability {row['p_' + row['prediction']]:.3f})"
-    return text + (f"; reasons toward {metrics['toward']} only" if metrics.get("toward") else "")
+def method(metrics: Metrics) -> str | None:
+    """Name the method. What the first release wrote on explaining does not say."""
+    name: str | None = metrics.get("method") or metrics.get("settings", {}).get("method")
+    return name
+
+
+def moment(stamp: str | None) -> str:
+    """Shorten a time in UTC.
+
+    >>> moment("2026-03-01T09:30:05+00:00")
+    '2026-03-01 09:30 UTC'
+    """
+    return f"{datetime.fromisoformat(stamp):%Y-%m-%d %H:%M} UTC" if stamp else "not recorded"
+
+
+def title(metrics: Metrics) -> str:
+    """Tell a run from others of the same target, and from other uses of the same model."""
+    done = "trained" if metrics["action"] == "train" else "scored"
+    parts = [
+        f"{name} method" if (name := method(metrics)) else None,
+        f"{done} {moment(metrics['finished'])}" if "finished" in metrics else done,
+        f"data set {metrics['dataset']}" if metrics["dataset"] else None,
+        f"reasons toward {metrics['toward']}" if metrics.get("toward") else None,
+        f"model {metrics['model']}",
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def effect_unit(metrics: Metrics) -> str:
     """Say what a positive effect raises."""
     if metrics["task"] == "regression":
-        return str(metrics["target"])
+        return f"predicted {metrics['target']}"
     named = metrics["positive_class"] or metrics.get("toward")
-    return f"log-odds of {metrics['target']} = {named}" if named else "log-odds of that class"
+    return (
+        f"log-odds of {metrics['target']} = {named}" if named else "log-odds of the likeliest class"
+    )
+
+
+def importance(metrics: Metrics) -> str:
+    if method(metrics) == "scorecard":
+        return "Importance is a reason's share of the sizes of the row's listed effects."
+    return (
+        "Importance is a column's share of how much the row's prediction depends on all columns. "
+        "An important column has little effect where its value is a typical one."
+    )
+
+
+def worth(metrics: Metrics) -> str:
+    """Say how a party's worth was measured, as the opening of a sentence."""
+    if method(metrics) == "scorecard":
+        return "Without a party's points, on the training rows and as that party reports it"
+    if "version" not in metrics:
+        return "With a party's columns hidden from the judge, which is a second predictor"
+    return "With a party's outputs replaced by an average row's, and no retraining"
+
+
+def worths(metrics: Metrics) -> tuple[str, dict[str, tuple[float, list[float] | None]]]:
+    """Return what changes without a party, and each measured one's size and interval."""
+    parties, score = metrics["evidence"]["parties"], SCORES[metrics["evidence"]["score"]]
+    key, bounds, change = "worth", "interval", f"{score} falls"
+    if all(found.get(key) is None for found in parties.values()):
+        key, bounds, change = "loss", "loss_interval", "log loss rises"
+    sizes = {p: (own[key], own[bounds]) for p, own in parties.items() if own.get(key) is not None}
+    return change, dict(sorted(sizes.items(), key=lambda pair: -pair[1][0]))
+
+
+def agreement(comparison: Metrics) -> str:
+    found = comparison["agreement"]
+    return (
+        f"The rankings share {found['common_in_top_k']} of their top {found['k']} columns, and "
+        f"their rank correlation is {number(found['spearman'], 2)}."
+    )
 
 
 def rows(metrics: Metrics) -> str:
@@ -95,14 +165,6 @@ def rows(metrics: Metrics) -> str:
     if count.get("unlabelled"):
         text += f", {count['unlabelled']:,} without a label"
     return text
-
-
-def leaving(terms: Metrics) -> str:
-    """List what a party's policy lets the server see."""
-    sketches = "keyed sketches" if terms["sketch_key"] else "sketches without a key"
-    named = {"embeddings": "embeddings", "effects": "effects", "sketches": sketches}
-    named |= {"tags": "the tags of any words", "words": "any words"}
-    return ", ".join(["logits", "scores", *(name for key, name in named.items() if terms[key])])
 
 
 def label_rates(metrics: Metrics) -> str | None:
@@ -124,90 +186,5 @@ def label_rates(metrics: Metrics) -> str | None:
     )
 
 
-def drift(metrics: Metrics) -> str | None:
-    if not (moved := metrics.get("drift")):
-        return None
-    text = f"Against training's test rows, the scores' stability index is {moved['scores']:.3f}"
-    if moved["reasons"] is not None:
-        text += f", and {moved['reasons']:.1%} of the reasons have moved to other columns"
-    return text + "."
-
-
 def notes(metrics: Metrics, level: str) -> list[str]:
     return [str(Note(**note)) for note in metrics["note_details"] if note["level"] == level]
-
-
-def warnings(metrics: Metrics) -> list[str]:
-    found = metrics.get("evidence", {}).get("warnings", [])
-    return notes(metrics, "warning") + [warning["text"] for warning in found]
-
-
-def verdict(metrics: Metrics) -> list[str]:
-    """Say in a few sentences how good the model is, and whether its reasons hold."""
-    count, evidence, sentences = metrics["rows"], metrics.get("evidence"), []
-    if metrics["action"] == "explain":
-        toward = f", with reasons toward {metrics['toward']!r} only" if metrics["toward"] else ""
-        lost = f" {count['dropped']:,} could not be scored." if count["dropped"] else ""
-        sentences += [f"{count['aligned']:,} rows were scored and explained{toward}.{lost}"]
-    if evidence:
-        name = evidence["score"]
-        score, bounds = metrics["test"]["all_features"][name], evidence["intervals"]["all_features"]
-        sentences.append(
-            f"On {count['test']:,} {'held-out' if metrics['action'] == 'train' else 'labelled'} "
-            f"rows the model's {SCORES[name]} is {number(score, 3)} (95% interval "
-            f"{span(bounds[name], 3)}), where chance is {0.5 if name == 'auroc' else 0}."
-        )
-    if evidence and (fidelity := evidence.get("fidelity")):
-        sentences.append(_fidelity(metrics, fidelity))
-    if evidence and (judged := evidence.get("faithfulness")):
-        sentences.append(_faithfulness(metrics["k"], judged))
-    if evidence and "parties" in evidence:
-        sentences.append(_parties(metrics))
-    if metrics.get("decisions"):
-        sentences.append(_decisions(metrics["decisions"]))
-    return [sentence for sentence in (*sentences, drift(metrics)) if sentence]
-
-
-def _fidelity(metrics: Metrics, fidelity: Metrics) -> str:
-    text = (
-        f"Each row's {metrics['k']} reasons account for {fidelity['selected']:.0%} of how the "
-        "model's scores differ between rows"
-    )
-    fixed = fidelity["best_fixed"]
-    return text + ("." if fixed is None else f"; the best fixed list, for {fixed:.0%}.")
-
-
-def _faithfulness(k: int, judged: Metrics) -> str:
-    def compared(other: str) -> str:
-        low, high = judged[other]["excess_interval"]
-        return "better than" if low > 0 else "worse than" if high < 0 else "about as well as"
-
-    return (
-        f"To an independent judge, each row's own top {k} predict {compared('random')} a random "
-        f"choice of columns, and {compared('best_fixed')} the best fixed list."
-    )
-
-
-def _parties(metrics: Metrics) -> str:
-    """Give each party's worth as a size with its interval, the largest first."""
-    parties, score = metrics["evidence"]["parties"], SCORES[metrics["evidence"]["score"]]
-    key, bounds, change = "worth", "interval", f"{score} falls"
-    if not any(found.get(key) is not None for found in parties.values()):
-        key, bounds, change = "loss", "loss_interval", "log loss rises"
-    measured = {party: found for party, found in parties.items() if found.get(key) is not None}
-    if not measured:
-        return "There are too few test rows to say what each party is worth."
-    sizes = (
-        f"{number(found[key], 3)} for {party!r} ({span(found[bounds], 3)})"
-        for party, found in sorted(measured.items(), key=lambda pair: -pair[1][key])[:5]
-    )
-    return f"With one party's columns hidden from it, the model's {change} by {', '.join(sizes)}."
-
-
-def _decisions(found: Metrics) -> str:
-    text = (
-        f"The cut-off of {found['cutoff']:.3f} flags {found['flagged_share'] or 0:.1%} of the rows."
-    )
-    if None in (rates := (found.get("bad_rate_flagged"), found.get("bad_rate_passed"))):
-        return text
-    return text + " The bad rate is {:.1%} among those, and {:.1%} among the rest.".format(*rates)

@@ -1,6 +1,7 @@
 """The evidence, the page in a browser, and results in Python."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -11,13 +12,28 @@ from sklearn import metrics
 
 import mivfl
 from mivfl_flwr import MIVFLError
+from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
+from mivfl_flwr.report import lookup, predictions
 from mivfl_flwr.report import page as report
-from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.report.summary import summarise
+from mivfl_flwr.server.evaluation import evidence, scoring
 from mivfl_flwr.server.labels.target import Target
-from tests.support import BRIEF, BRIEF_FLAGS, Federation, coin, lenders, noise, read
+from tests.support import BRIEF, BRIEF_FLAGS, ROOT, Federation, coin, lenders, noise, read
 
 SCRIPT = "</script><script>document.title='run'</script><img src=x onerror=alert(1)>"
+COLUMN = {"party": "telco", "feature": "plan", "measure": "auroc"}
+NEAR = {"inferred": 0.61, "floor": 0.6}
+ATTACK = COLUMN | NEAR | {"attacker": "bank"}
+AUDIT = {
+    "method": "fast",
+    "own": None,
+    "labels": {"measure": "accuracy", "recovered": 1, "floor": 0.8, "party": "bank"}
+    | {"rare_class": None},
+    "columns": [COLUMN | {"training": NEAR, "explaining": NEAR}],
+    "between_parties": [ATTACK],
+    "known_share": 0.2,
+}
 
 
 @pytest.fixture(scope="module")
@@ -48,13 +64,25 @@ def visit(browser):
     page.close()
     assert not complaints
     assert requests
-    assert all(url.endswith("/report.html") or url.startswith("data:") for url in requests)
+    assert all(re.fullmatch(r"data:.*|file:.*/report(\.html|-rows/\d+\.js)", u) for u in requests)
 
 
 def look_up(page, id_):
+    page.evaluate("document.getElementById('answer').replaceChildren()")
     page.fill("#lookup input", id_)
     page.press("#lookup input", "Enter")
+    page.wait_for_selector("#answer p")
     return page.inner_text("#answer")
+
+
+def overflow(page):
+    """Return how far the unfolded page, or a table in it, is wider than a small phone."""
+    page.set_viewport_size({"width": 320, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach((d) => (d.open = true))")
+    return page.evaluate(
+        "Math.max(...[...document.querySelectorAll('html, .scroll')]"
+        ".map((box) => box.scrollWidth - box.clientWidth))"
+    )
 
 
 def test_the_page_looks_up_an_id_and_draws_signed_bars(trained, visit):
@@ -63,17 +91,103 @@ def test_the_page_looks_up_an_id_and_draws_signed_bars(trained, visit):
         lambda own: own.effect.min() < -0.3 < 0.3 < own.effect.max()
     )
     own = mixed[mixed.id == mixed.id.iloc[-1]]
-    assert f"ID {own.id.iloc[0]} is predicted as" in look_up(page, own.id.iloc[0])
-    lines = page.locator("#answer tr").all()[1:]
+    assert page.input_value("#lookup input") == page.inner_text("#answer") == ""
+    chance = read(trained.run / "predictions.csv").set_index("id").p_default[own.id.iloc[0]]
+    assert f"a probability of {chance:.1%} that y is default" in look_up(page, own.id.iloc[0])
+    total = float(page.inner_text("#answer .total").split()[-1])
+    assert total == pytest.approx(np.log(chance / (1 - chance)), rel=0.01, abs=0.002)
+    lines = page.locator("#answer .reason").all()
     for line, reason in zip(lines, own.itertuples(), strict=True):
         assert line.inner_text().split()[:2] == [reason.feature, reason.party]
+        assert ("raises" if reason.effect > 0 else "lowers") in line.inner_text()
         axis, bar = (line.locator(part).bounding_box() for part in (".signed", ".signed i"))
         middles = [box["x"] + box["width"] / 2 for box in (axis, bar)]
         assert np.sign(middles[1] - middles[0]) == np.sign(reason.effect)
     assert "is not among the rows" in look_up(page, "constructor")
-    assert "same as income at party bank" in page.inner_text("#shared")
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.keyboard.type("next")
+    assert page.input_value("#lookup input") == "next"
+    learnt = read(trained.run / "split.csv").query("split != 'test'").id.iloc[0]
+    assert "The model learnt from" in look_up(page, learnt)
+    assert "moves closely with income at party bank" in page.inner_text("#shared")
+
+
+def test_a_print_opens_what_is_folded_and_holds_no_applicant(trained, visit):
+    page = visit(trained.run)
+    assert "masked-rounds" not in page.inner_text("body")
+    page.evaluate(
+        "addEventListener('beforeprint', () => "
+        "(window.folded = document.querySelectorAll('details:not([open])').length))"
+    )
+    page.pdf()
+    assert page.evaluate("[window.folded, document.querySelectorAll('[open]').length]") == [0, 0]
+    page.emulate_media(media="print")
+    assert "masked-rounds" in (printed := page.inner_text("body"))
+    assert not re.search(r"\bc\d{5}\b", printed)
+
+
+@pytest.mark.parametrize("run", ["fast", "paper", "amount", "classes", "absent", "images", "text"])
+def test_each_task_is_worded_as_in_the_terminal_and_fits_a_phone(tmp_path, command, visit, run):
+    results = Results.read(ROOT / "tests/saved/v1" / run)
+    report.write_report(results, tmp_path)
+    page = visit(tmp_path)
+    for id_, said in [*predictions.in_words(results.metrics, results.predictions).items()][:3]:
+        assert said in look_up(page, id_)
+        assert said in command("show", ROOT / "tests/saved/v1" / run, id_)[1]
+    assert ("the runner-up is" in said) == (run == "classes")
+    assert overflow(page) == 0
+
+
+def test_a_lenders_page_has_decisions_fairness_drift_and_a_record(tmp_path, command, visit):
+    federation = lenders(600)
+    federation.labels["sex"] = ["female", "male"] * 300
+    labels, parties = federation.write(tmp_path)
+    flags = ["--cutoff=0.4", "--protected=sex", "--exclude=b1", "--seed=7", *BRIEF_FLAGS]
+    run = tmp_path / "run"
+    assert command("train", *labels, *parties, *flags, "--out", run)[0] == 0
+    (run / "audit.json").write_text(json.dumps(AUDIT))
+    assert command("report", run)[0] == 0
+    page, found = visit(run), json.loads((run / "metrics.json").read_text())
+    notice = read(run / "notices.csv").groupby("id").text.agg(list)
+    assert "is flagged at the cut-off of 40.0%" in look_up(page, notice.index[0])
+    assert page.locator("#answer li").all_inner_texts() == notice.iloc[0]
+    assert f"{found['decisions']['bad_rate_flagged']:.1%}" in page.inner_text("#decisions")
+    assert f"{found['fairness']['sex']['male']['auroc']:.3f}" in page.inner_text("#fairness")
+    assert "1.000, against a floor of 0.800" in page.inner_text("#verdict")
+    facts = (found["finished"][:10], found["version"], "seed = 7", "b1 at bank", "At random")
+    assert all(fact in page.inner_text("#record") for fact in facts)
+    links = [link.get_attribute("href") for link in page.locator("nav a").all()]
+    assert {"#decisions", "#fairness", "#audit"} < set(links)
+    assert all(page.locator(anchor).count() == 1 for anchor in (*links, "#roc", "#calibration"))
+    assert overflow(page) == 0
+
+    title, federation.tables["bank"]["debt"] = page.title(), np.nan
+    federation.write(tmp_path)
+    assert command("explain", run, *parties, "--out", tmp_path / "later")[0] == 0
+    page = visit(tmp_path / "later")
+    assert "'debt' is missing in 100%" in page.locator("#verdict p").first.inner_text()
+    assert page.locator("#drift tbody tr").first.inner_text().startswith("debt")
+    assert page.title() != title
+    assert overflow(page) == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "warns"),
+    [
+        ({"labels": None}, False),
+        ({"labels": AUDIT["labels"] | {"recovered": 0.805}}, False),
+        ({"labels": AUDIT["labels"] | {"recovered": 0.82}}, True),
+        ({"labels": None, "between_parties": [ATTACK | {"inferred": 0.64}]}, True),
+        ({"labels": None, "between_parties": [ATTACK, ATTACK, ATTACK | {"inferred": 0.7}]}, False),
+        ({"labels": None, "between_parties": [ATTACK, ATTACK, ATTACK | {"inferred": 0.75}]}, True),
+    ],
+)
+def test_an_audit_is_put_into_words(trained, tmp_path, capsys, change, warns):
+    run = shutil.copytree(trained.run, tmp_path / "run")
+    (run / "audit.json").write_text(json.dumps(AUDIT | change))
+    summarise(run)
+    printed = capsys.readouterr().out
+    assert "From training, the label holder could learn little more than" in printed
+    assert ("Warning: The audit found" in printed) == warns
 
 
 def test_markup_in_a_column_a_class_or_an_id_stays_text(tmp_path, visit):
@@ -81,24 +195,56 @@ def test_markup_in_a_column_a_class_or_an_id_stays_text(tmp_path, visit):
     ids = [f"{SCRIPT}{i}" for i in range(100)]
     labels = pd.DataFrame({"id": ids, SCRIPT + "y": np.where(x > 0, SCRIPT, "no")})
     table = pd.DataFrame({"id": ids, SCRIPT: x, SCRIPT + "copy": x})
-    model = mivfl.train(labels, SCRIPT + "y", {"bank": table}, rounds=4, masked_rounds=1)
+    model = mivfl.train(labels, SCRIPT + "y", {"bank": table}, positive=SCRIPT, **BRIEF)
     model.save(tmp_path / "run")
     page = visit(tmp_path / "run")
     id_ = model.predictions.id[model.predictions.prediction == SCRIPT].iloc[0]
-    assert look_up(page, id_).count(SCRIPT) == 3
+    assert look_up(page, id_).count(SCRIPT) == 6
     assert SCRIPT in page.inner_text("#columns")
     assert page.title().startswith(SCRIPT)
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+    assert overflow(page) == 0
 
 
-def test_a_large_run_embeds_a_stated_subset(trained, tmp_path, monkeypatch, visit):
-    monkeypatch.setattr(report, "MOST_ROWS", 10)
-    results = Results.read(trained.run)
+def repeated(results, rows):
+    """Make results with so many IDs, which repeat the first row but for its probability."""
+    ids = pd.Series([f"n{i}" for i in range(rows - 2)] + ["\uff21", "\U0001f600"])
+    own = results.explanations[: results.metrics["k"]]
+    lines = results.predictions.iloc[[0] * rows].reset_index(drop=True)
+    reasons = own.iloc[np.tile(range(len(own)), rows)].reset_index(drop=True)
+    return replace(
+        results,
+        predictions=lines.assign(id=ids, p_default=np.arange(rows) % 1000 / 1000),
+        explanations=reasons.assign(id=ids.repeat(len(own)).to_numpy(), effect=reasons.index % 997),
+    )
+
+
+@pytest.mark.parametrize("beside", [False, True])
+def test_every_one_of_100_000_ids_is_found(trained, tmp_path, monkeypatch, visit, beside):
+    if beside:
+        monkeypatch.setattr(lookup, "MOST_INSIDE", 200_000)
+    results = repeated(Results.read(trained.run), 100_000)
     report.write_report(results, tmp_path)
+    assert (tmp_path / "report-rows").exists() == beside
+    folders.check_free(tmp_path, folders.EXPLANATION, overwrite=True)
     page = visit(tmp_path)
-    assert f"holds 10 of the {len(results.predictions)} rows" in page.inner_text("#lookup")
-    assert "not on this page" in look_up(page, results.predictions.id[1])
-    assert "predicted as" in look_up(page, results.predictions.id.iloc[-1])
+    for row in (0, 1, 54_321, 99_997, 99_998, 99_999):
+        answer = look_up(page, results.predictions.id[row])
+        assert f"a probability of {row % 1000 / 1000:.1%}" in answer
+        assert f"+{(3 * row + 1) % 997}\n" in answer
+    assert "learnt from" in look_up(page, results.split.query("split == 'train'").id.iloc[0])
+    assert all("not among the rows" in look_up(page, id_) for id_ in ("!", "n100000", "z"))
+
+
+def test_files_of_another_run_beside_the_page_are_not_believed(
+    trained, tmp_path, monkeypatch, visit
+):
+    monkeypatch.setattr(lookup, "MOST_INSIDE", 10)
+    results = Results.read(trained.run)
+    report.write_report(results, tmp_path / "ours")
+    report.write_report(replace(results, metrics=results.metrics | {"model": "0" * 16}), tmp_path)
+    shutil.copy(tmp_path / "ours/report.html", tmp_path)
+    assert "is not beside the page" in look_up(visit(tmp_path), results.predictions.id[0])
 
 
 def test_a_run_with_no_reasons_has_a_report(trained, tmp_path):
@@ -117,18 +263,24 @@ def test_report_rebuilds_the_page_and_show_prints_a_row(trained, tmp_path, comma
     assert status == 0
     assert all(f"{effect:+.3g}" in printed for effect in last.effect)
     assert "no line for ID 'nobody'" in command("show", run, "nobody")[1]
+    learnt = read(run / "split.csv").query("split == 'train'").id.iloc[0]
+    assert "learnt from that row" in command("show", run, learnt)[1]
     assert "holds no metrics.json" in command("report", tmp_path)[1]
 
 
 def test_the_judge_prefers_the_reasons_to_other_columns(trained):
-    evidence = json.loads((trained.run / "metrics.json").read_text())["evidence"]
-    judged, curve = evidence["faithfulness"], evidence["k_curve"]
+    found = json.loads((trained.run / "metrics.json").read_text())["evidence"]
+    judged, curve = found["faithfulness"], found["k_curve"]
     assert judged["random"]["excess_interval"][0] > 0.05
     assert judged["unselected"]["auroc"] < 0.65 < 0.9 < judged["selected"]["auroc"]
     assert {c["feature"] for c in judged["best_fixed"]["columns"]} == {"debt", "plan", "score"}
     assert curve[0]["k"] == 1
     assert curve[0]["loss"] > curve[2]["loss"] + 0.05
-    assert evidence["calibration"]["error"] < 0.08
+    assert found["calibration"]["error"] < 0.08
+    assert evidence.against_random(judged, 5) == []
+    judged["random"]["excess_interval"][0] = -0.01
+    assert "no better than a random" in evidence.against_random(judged, 5)[0]["text"]
+    assert evidence.against_random(judged, 0) == []
 
 
 def test_the_report_tells_a_useful_party_from_noise_and_from_a_copy(tmp_path):
@@ -151,8 +303,8 @@ def test_the_report_tells_a_useful_party_from_noise_and_from_a_copy(tmp_path):
     assert ranking.rows["job"] == 1
     model.save(tmp_path / "run")
     text = (tmp_path / "run" / "report.html").read_text()
-    assert "a copy of useful" in text
-    assert "Party &#39;idle&#39; adds nothing" in text
+    assert "credited to useful: 3 of its 3 columns" in text
+    assert "Party &#39;idle&#39; adds nothing" not in text
 
 
 def test_shuffled_labels_are_no_better_than_chance(trained, tmp_path):
@@ -183,6 +335,9 @@ def test_scores_agree_with_scikit_learn_even_with_ties():
             "log_loss": metrics.log_loss(y, 1 / (1 + np.exp(-logits))),
         }
     )
+    curve = evidence.roc(target, logits, labels)
+    expected = np.interp(curve["false_positive_rate"], *metrics.roc_curve(y, logits)[:2])
+    assert curve["true_positive_rate"] == pytest.approx(expected, abs=1e-4)
     accuracy = scoring.resampled(target, logits, labels)["accuracy"]
     binomial = np.sqrt(accuracy.mean() * (1 - accuracy.mean()) / len(y))
     assert np.ptp(scoring.interval(accuracy)) == pytest.approx(2 * 1.96 * binomial, rel=0.15)
@@ -216,7 +371,8 @@ def test_an_explain_run_has_loose_lookup_shared_columns_and_warnings(tmp_path, c
     page = visit(tmp_path / "new")
     assert "reasons toward default only" in look_up(page, "C-00050")
     assert "no better than chance" in page.inner_text("#verdict")
-    assert "same as income" in page.inner_text("#shared")
+    assert "moves closely with income" in page.inner_text("#shared")
+    assert "push toward default" in page.inner_text("#columns h2")
 
 
 def test_a_party_with_no_test_rows_gets_no_verdict(tmp_path):

@@ -10,6 +10,7 @@ from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.labels.target import Target
 
 BANDS = 10
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 51)  # at which the ROC curve is read
 
 Metrics = dict[str, Any]
 
@@ -33,7 +34,46 @@ def of_predictions(
         "loss": scoring.error(target),
         "intervals": intervals,
         "calibration": calibration(target, logits[m.ALL], truth, weights),
+        "roc": roc(target, logits[m.ALL], truth, weights),
         "warnings": [] if better else [{"kind": "chance", "text": text}],
+    }
+
+
+def against_random(judged: Metrics | None, choices: int) -> list[dict[str, str]]:
+    """Warn unless the judge surely prefers the reasons to random columns.
+
+    `choices` counts the columns that k leaves over. With none, there is nothing to choose.
+    """
+    if not (judged and choices) or judged["random"]["excess_interval"][0] > 0:
+        return []
+    text = (
+        f"On {judged['rows']:,} test rows, the judge finds the reasons no better than a random "
+        "choice of columns."
+    )
+    return [{"kind": "random", "text": text}]
+
+
+def roc(
+    target: Target, logits: NDArray[Any], labels: NDArray[Any], weights: scoring.RowWeights = None
+) -> Metrics | None:
+    """Return the ROC curve, or with several classes the mean of each one's against the rest."""
+    if target.task == "regression":
+        return None
+    ranks = logits if target.task == "binary" else scoring.predicted(target, logits)
+    weights, curves = np.ones(len(labels)) if weights is None else weights, []
+    for truth, rank in zip(target.encode(labels).T, ranks.T, strict=True):
+        places = np.unique(-rank, return_inverse=True)[1]  # tied rows count together
+        false, true = (
+            np.append(0, np.bincount(places, weights * side).cumsum())
+            for side in (1 - truth, truth)
+        )
+        if false[-1] and true[-1]:
+            curves.append(np.interp(FALSE_POSITIVE_RATES, false / false[-1], true / true[-1]))
+    if not curves:
+        return None
+    return {
+        "false_positive_rate": FALSE_POSITIVE_RATES.round(2).tolist(),
+        "true_positive_rate": np.mean(curves, 0).round(4).tolist(),
     }
 
 

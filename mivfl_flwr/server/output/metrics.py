@@ -209,6 +209,7 @@ def _evidence(state: State, found: Metrics, truth: NDArray[Any], extras: Extras)
         curve = [{"k": k, "loss": loss} for k, loss in sorted(judge.curve.items())]
     if not method_of(model.settings).masks:  # whose effects are exact, and need no judge
         warnings = faithfulness.warnings(judged, model.settings.judge, found["loss"])
+        warnings += evidence.against_random(judged, len(model.leads()) - model.k)
     signed = not state.alignment.withholding("effects")
     return {
         "warnings": found["warnings"] + warnings + parties.warnings(worth),
