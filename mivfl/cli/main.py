@@ -44,7 +44,7 @@ def about(
 
 for command in (
     *(samples.demo, samples.split, runs.train, runs.compare, runs.audit, runs.explain),
-    *(results.report, results.show, experiments.reproduce, experiments.benchmark),
+    *(*results.COMMANDS, experiments.reproduce, experiments.benchmark),
     *(deployment.init, deployment.check, purge.purge),
 ):
     app.command()(command)

@@ -36,7 +36,7 @@ COMPARISON = (
 SHAPES = r"shapes\.html|scorecard\.csv"
 VERSUS = r"versus\.json|changes\.csv"
 SPLIT = r"(labels|party-\d+)\.csv"
-DEMO = f"{RUN}|{DEMO_DATA}/{SPLIT}"
+DEMO = rf"{RUN}|{DEMO_DATA}/[a-z0-9-]+\.csv"
 
 
 def server_model(run: Path) -> Path:

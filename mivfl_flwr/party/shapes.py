@@ -120,7 +120,7 @@ def _of_categories(encoder: Categorical) -> pd.DataFrame:
     """Rare and unseen categories are `other`. Missing cells are too, unless they are common."""
     levels = encoder.levels
     shares = encoder.bins.shares if encoder.bins else encoder.centre
-    lines = [
+    lines: list[tuple[str, str, float, float]] = [
         ("category" if level else "missing", level, number, shares[number])
         for number, level in enumerate(levels)
     ]

@@ -106,7 +106,7 @@ def _learnt_by(run: FinishedRun, other: FinishedRun) -> pd.Index | None:
     """Return the IDs that a run's model learnt from. Only the folder of its training has them."""
     for results in (run.results, other.results):
         if results.split is not None and results.metrics["model"] == run.results.metrics["model"]:
-            return pd.Index(results.split["id"][results.split["split"] != "test"])
+            return results.split.query("split != 'test'").set_index("id").index
     return None
 
 
