@@ -14,7 +14,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(READY)
-	$(BIN)/mivfl demo
+	$(BIN)/mivfl demo --data lending
 
 check: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet tests/unit

@@ -121,7 +121,8 @@ def step(
     by_row = (squares @ (matrix.T @ by_logit)) / (squares @ basis.shares).clip(1e-12)
     diagonal = (basis.variances * by_row).clip(1e-9)  # of the Hessian
     noise = problem.noise**2 * squares.sum(1)[:, None]
-    ridge = _ridge(basis, score + diagonal * now, diagonal, problem.dispersion * diagonal + noise)
+    dispersion = problem.dispersion * np.mean(problem.weights**2) / np.mean(problem.weights)
+    ridge = _ridge(basis, score + diagonal * now, diagonal, dispersion * diagonal + noise)
     ridge += noise / 2  # or noisy sums of a separable table may have no optimum
 
     def hessian(move: Matrix) -> Matrix:

@@ -16,7 +16,7 @@ from mivfl_flwr.models.rows import Rows
 BATCH = 512
 DECAY = 3000  # of the weights, over the number of rows
 ANCHOR = 0.012  # the cost of moving an embedding, in residual variances
-SPARSITY = 0.7  # the group lasso on features, in the largest gradient that chance gives one
+SPARSITY = 0.75  # the cost of a feature, in standard errors. It grows with the number of features.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def fit_party(
     """
     variance = problem.residuals().square().sum(1).mean().item()
     features, anchor = problem.rows.mask.shape[1], ANCHOR * variance
-    price = SPARSITY * math.sqrt(2 * math.log(features + 1) * variance / len(problem.rows))
+    price = SPARSITY * math.log(max(features, 3) / 2) * math.sqrt(variance / len(problem.rows))
     own = problem[torch.randperm(len(problem.rows))[: steps * BATCH]]
     old, inputs, width = own.rows.outputs(before), own.rows.visible(), own.logits.shape[1]
     network: Callable[[Tensor, Tensor], Tensor] = predictor

@@ -32,7 +32,7 @@ class Attacked:
         distinct = np.unique(values[~np.isnan(values)])
         if categorical or len(distinct) <= 2:
             return cls(np.where(np.isnan(values), np.nan, values == distinct[:1].sum()), "auroc")
-        return cls(pd.Series(values).rank(pct=True).to_numpy(float), "rank correlation")
+        return cls(np.asarray(pd.Series(values).rank(pct=True), float), "rank correlation")
 
     def likeness(self, guess: Matrix, rows: Any = slice(None)) -> float:
         """Score a guess at some rows. One that says nothing gets the score of chance."""

@@ -16,7 +16,9 @@ from mivfl_flwr.party.data.opening import kind_of
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.protocol.messages import ALL, SELECTED
+from mivfl_flwr.report import wording
 from mivfl_flwr.report.page import write_report
+from mivfl_flwr.server.evaluation import scoring
 from simulations.comparison import references
 from simulations.comparison.pool import Pool
 from simulations.engines.resources import Resources
@@ -47,7 +49,7 @@ def compare(run: Path, config: RunConfig, resources: Resources, report: OnProgre
 
     own = json.loads((run / "metrics.json").read_text())["test"]
     rankings = _rankings(run, isi.readings.importance)
-    comparison = {
+    comparison: dict[str, Any] = {
         "warning": WARNING,
         "test": {
             "mivfl": own[ALL],
@@ -60,10 +62,36 @@ def compare(run: Path, config: RunConfig, resources: Resources, report: OnProgre
         "isi": {"shallow": isi.shallow, "alpha": isi.alpha, "chosen": isi.chosen},
         "agreement": agreement(rankings["mivfl"], rankings["isi"], pool.model.k),
     }
+    comparison["verdict"] = verdict(comparison, scoring.headline(pool.model.target))
     (run / "comparison.json").write_text(json.dumps(comparison, indent=2, allow_nan=False) + "\n")
     write_csv(rankings.reset_index(), run / "rankings.csv")
     isi.readings.write(run)
     write_report(Results.read(run), run)
+
+
+def verdict(comparison: dict[str, Any], score: str) -> list[str]:
+    """Say what federating cost against pooling, what it gained, and how far ISI agrees."""
+    test, name, agreed = comparison["test"], wording.SCORES[score], comparison["agreement"]
+    sentences = []
+
+    def beside(theirs: float | None) -> str:
+        if theirs is None:
+            return "cannot be compared with"
+        return f"is {abs(ours - theirs):.3f} {'above' if ours >= theirs else 'below'}"
+
+    if (ours := test["mivfl"][score]) is not None:
+        alone = (f"{beside(own[score])} {party!r}" for party, own in comparison["alone"].items())
+        sentences = [
+            f"Against pooling the data, the federated {name} of {ours:.3f} "
+            f"{beside(test['pooled_boosting'][score])} gradient boosting, and "
+            f"{beside(test['pooled_isi'][score])} ISI.",
+            f"Against each party alone, it {', and '.join(alone)}.",
+        ]
+    return [
+        *sentences,
+        f"ISI names {agreed['common_in_top_k']} of the same top {agreed['k']} columns, and the two "
+        f"rankings' rank correlation is {wording.number(agreed['spearman'], 2)}.",
+    ]
 
 
 def agreement(left: pd.Series, right: pd.Series, k: int) -> dict[str, float | None]:

@@ -16,6 +16,7 @@ from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.state import PartyState
+from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.model import ServerModel, load_model
@@ -29,6 +30,7 @@ class Pool:
     ids: list[str]
     split: NDArray[Any]  # (n,)
     labels: NDArray[Any]  # (n,)
+    weights: NDArray[Any] | None  # (n,)
     encoders: dict[int, Encoder]  # by position among the model's columns
     values: pd.DataFrame  # numbers, or the numbers of levels, under those positions
 
@@ -50,7 +52,20 @@ class Pool:
             config.labels or "", model.target.name, own.id, config.settings, own.reading
         )
         split = np.array([SPLIT_NAMES.index(name) for name in rows.cells("split")])
-        return cls(model, ids, split, labels.of(ids), encoders, pd.DataFrame(values))
+        return cls(
+            model,
+            ids,
+            split,
+            labels.of(ids),
+            labels.extras.weights(ids),
+            encoders,
+            pd.DataFrame(values),
+        )
+
+    def score(self, logits: NDArray[Any], part: int) -> scoring.Scores:
+        rows = self.split == part
+        weights = None if self.weights is None else self.weights[rows]
+        return scoring.score(self.model.target, logits, self.labels[rows], weights)
 
     def inputs(self, values: pd.DataFrame) -> NDArray[Any]:
         """Encode rows of `values` as the parties do: (n, P)."""

@@ -19,7 +19,6 @@ from mivfl_flwr.models import objectives
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.party.devices import assigned_device
 from mivfl_flwr.protocol.messages import ALL
-from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
 from mivfl_flwr.server.pipelines import Training
 from simulations.comparison import readings
@@ -52,6 +51,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
         update={
             **{"task": target.task, "positive": target.positive, "label_epsilon": None},
             **{"k": None, "masked_rounds": 1, "judge": False, "keep": ()},
+            **{"cutoff": None, "cutoff_share": None, "costs": (), "protected": ()},
             **{"split_column": model.settings.split_column or SPLIT, "split_at": ()},
             "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
         }
@@ -60,6 +60,8 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     labels = pd.DataFrame(
         {model.id_column: pool.ids, target.name: pool.labels, settings.split_column: parts}
     )
+    if pool.weights is not None:
+        labels[settings.weights] = pool.weights
     job = Training(labels, target.name, [party], model.id_column, settings)
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
         file = config.data[config.parties.index(party)]
@@ -72,7 +74,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
         known = (own.mean + own.deviation * known - target.mean) / target.deviation
     taught = torch.tensor(target.encode(pool.labels[pool.split == TRAIN]))
     logits = known.reindex(tested).fillna(pd.Series(objectives.base_logits(target.task, taught)))
-    return scoring.score(target, logits.to_numpy(), pool.labels[pool.split == TEST])
+    return pool.score(logits.to_numpy(), TEST)
 
 
 def boosting(pool: Pool) -> Scores:
@@ -86,7 +88,12 @@ def boosting(pool: Pool) -> Scores:
     else:  # Its default stops early only on large tables, and overfits small ones.
         enough = bool(np.bincount(y[~test]).min() >= 10)
         model = ensemble.HistGradientBoostingClassifier(**options, early_stopping=enough)
-    return _score(pool, model.fit(x[~test], y[~test]), x, TEST)
+    return _score(
+        pool,
+        model.fit(x[~test], y[~test], None if pool.weights is None else pool.weights[~test]),
+        x,
+        TEST,
+    )
 
 
 def isi(pool: Pool) -> Interpretation:
@@ -126,4 +133,4 @@ def _score(pool: Pool, model: Any, x: NDArray[Any], part: int) -> Scores:
     else:
         chances = model.predict_proba(x[rows]).clip(SURE, 1 - SURE)
         logits = logit(chances[:, 1:]) if target.task == "binary" else np.log(chances)
-    return scoring.score(target, logits, pool.labels[rows])
+    return pool.score(logits, part)

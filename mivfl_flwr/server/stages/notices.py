@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from mivfl_flwr.models.selection import top_k
@@ -12,6 +11,8 @@ from mivfl_flwr.server import absence, cutoffs
 from mivfl_flwr.server.replies import BadReply, expect_scores
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import AdverseReasons, State
+
+LEAST_SHARE = 0.1  # of a row's largest adverse effect
 
 
 def choose_cutoff(state: State) -> None:
@@ -36,6 +37,12 @@ def are_due(state: State) -> bool:
 def most_reasons(state: State) -> int:
     caps = (terms.max_k or m.MOST_ADVERSE for terms in state.alignment.terms.values())
     return min(m.MOST_ADVERSE, *caps)
+
+
+def cite(slots: NDArray[np.int64], effects: NDArray[np.float64]) -> AdverseReasons:
+    """Keep those of each row's largest adverse effects (n, k) that are large enough to matter."""
+    cited = effects >= np.maximum(m.LEAST_ADVERSE, LEAST_SHARE * effects[:, :1])
+    return AdverseReasons(rows=np.nonzero(cited)[0], slots=slots[cited])
 
 
 class SelectAdverse(Stage[m.Scores]):
@@ -68,9 +75,7 @@ class SelectAdverse(Stage[m.Scores]):
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         effects = state.model.joined(state.explained, {p: r.scores for p, r in replies.items()})
         slots = top_k(effects, most_reasons(state))
-        cited = effects.gather(1, slots) >= m.LEAST_ADVERSE
-        rows = torch.nonzero(cited)[:, 0]
-        state.explained.adverse = AdverseReasons(rows=rows.numpy(), slots=slots[cited].numpy())
+        state.explained.adverse = cite(slots.numpy(), effects.gather(1, slots).numpy())
         return True
 
 

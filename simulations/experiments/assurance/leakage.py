@@ -47,7 +47,7 @@ class AuditTrial(VerticalTrial):
         rare = {
             f"rare.{key}": value for key, value in (found["labels"]["rare_class"] or {}).items()
         }
-        figures = {"auroc": auroc} | found["labels"] | rare
+        figures: Figures = {"auroc": auroc} | found["labels"] | rare
         attacks = {when: [c[when] for c in found["columns"]] for when in ("training", "explaining")}
         for name, columns in (attacks | {"parties": found["between_parties"]}).items():
             table = pd.DataFrame(columns)
@@ -58,7 +58,7 @@ class AuditTrial(VerticalTrial):
 
     def _shaped(self, data: VerticalData) -> VerticalData:
         random, rows = generator(self.seed, self.case), np.arange(len(data.labels))
-        columns, parties = list(data.features), 2 if self.case == "own" else 3
+        columns, parties = list(data.features.columns), 2 if self.case == "own" else 3
         if self.case == "small":  # 400 rows, with 30 columns at one party and the rest at another
             rows, columns = random.permutation(rows)[:400], random.permutation(columns).tolist()
             hands = [columns[:30], columns[30:40]]

@@ -16,7 +16,7 @@ from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply, expect_masked
 from mivfl_flwr.server.stages import notices
 from mivfl_flwr.server.stages.stage import Stage
-from mivfl_flwr.server.state import AdverseReasons, State
+from mivfl_flwr.server.state import State
 
 
 class SumPoints(Stage[m.MaskedLogits]):
@@ -134,9 +134,7 @@ class NameWinners(RankingStage, Stage[m.NamedReasons]):
             slots[won] = np.append(_local(model, party)[0], -1)[reply.slots]
             effects[won] = POINT * reply.points
         if self.adverse:
-            explained.adverse = AdverseReasons(
-                rows=np.nonzero(slots >= 0)[0], slots=slots[slots >= 0]
-            )
+            explained.adverse = notices.cite(slots, effects)
             return True
         explained.slots, explained.given, explained.effects = slots.clip(0), slots >= 0, effects
         explained.importances = abs(effects) / abs(effects).sum(1, keepdims=True).clip(POINT)

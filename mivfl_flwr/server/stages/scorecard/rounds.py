@@ -17,8 +17,7 @@ from mivfl_flwr.server.stages.rounds import validation_loss
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import State
 
-ROUNDS = 10
-STRETCHED_ROUNDS = 5  # the first ones. After those no label is read, not even for validation.
+ROUNDS, FEW_PARTIES = 10, 4  # more parties take smaller steps, and so more rounds
 
 
 class MaskedRounds(Stage[m.MaskedLogits]):
@@ -29,11 +28,14 @@ class MaskedRounds(Stage[m.MaskedLogits]):
         state.scorecard.logits = np.zeros_like(state.training.targets)
 
     def rounds(self, state: State) -> int:
-        return min(ROUNDS, state.model.settings.rounds)
+        return min(
+            round(ROUNDS * max(1, len(state.model.parties) / FEW_PARTIES) ** 0.5),
+            state.model.settings.rounds,
+        )
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
         training, factor, held_out = state.training, 1.0, ~state.training.is_train
-        if state.round < STRETCHED_ROUNDS:
+        if state.round < self.rounds(state) / 2:  # the last rounds are left to settle
             logits = _logits(state)[held_out]
             factor = stretch(state.model.target.task, logits, training.targets[held_out])
         return _requests(state, factor, self.rounds(state) - state.round - 1, training.held)
