@@ -11,6 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from mivfl import frames, notebooks
+from mivfl.frames import Tables
 from mivfl_flwr import MIVFLError, Reading, Settings
 from mivfl_flwr.config.files import LABELS, FileOptions
 from mivfl_flwr.config.settings import DEFAULT_ID, for_explaining
@@ -22,12 +24,14 @@ from mivfl_flwr.io.tables.frames import require_same_order
 from mivfl_flwr.local import side_by_side
 from mivfl_flwr.models.networks import Body
 from mivfl_flwr.party.client import simulated_party
+from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.report.views import Views
 from mivfl_flwr.server.job import Job
-from mivfl_flwr.server.model import load_model
+from mivfl_flwr.server.model import ServerModel, load_model
 from mivfl_flwr.server.pipelines import Explaining, Training
 
 Networks = Mapping[str, Body | str]
+Passed = Mapping[str, tuple[Source, FileOptions]]  # the tables that the caller gave, by party
 
 logger = logging.getLogger("mivfl")
 
@@ -41,10 +45,16 @@ class Explanation(Views):
     metrics: dict[str, Any] = field(repr=False)
     notices: pd.DataFrame | None = field(default=None, repr=False)  # with a cut-off
     drift: pd.DataFrame | None = field(default=None, repr=False)  # of new rows' columns
+    _passed: Passed = field(default_factory=dict, repr=False, compare=False)
 
     def __repr__(self) -> str:
         rows, metrics = len(self.predictions), self.metrics
         return f"<{type(self).__name__} {metrics['model']}: {rows} rows, k = {metrics['k']}>"
+
+    def _cells(self, party: str, ids: pd.Index, names: list[str]) -> pd.DataFrame:
+        if party not in self._passed:
+            return super()._cells(party, ids, names)
+        return frames.cells(*self._passed[party], ids, names)
 
 
 class Model(Explanation):
@@ -53,19 +63,44 @@ class Model(Explanation):
     `train` and `load` make one. It works on a private copy of a run's folder.
     """
 
-    def __init__(self, run: Path, networks: Networks | None) -> None:
+    def __init__(self, run: Path, networks: Networks | None, parties: Tables | None = None) -> None:
         self._model, self._networks, results = load_model(run), networks or {}, Results.read(run)
         self._folder = Path(tempfile.mkdtemp(prefix="mivfl-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         with folders.writing_in(self._folder):
             folders.copy(run, self._folder, folders.RUN)
         super().__init__(
-            results.predictions, results.explanations, results.metrics, results.notices
+            results.predictions,
+            results.explanations,
+            results.metrics,
+            results.notices,
+            _passed=_passed(self._model, parties or {}),
         )
+
+    def predict(self, parties: Tables, ids: Iterable[object] | None = None) -> pd.Series:
+        """Return the likeliest class as the labels held it, or the amount, by ID.
+
+        Rows come in the order of `ids`, or else of the first DataFrame among the parties'. An
+        ID that is asked for and cannot be scored gets a missing value.
+        """
+        predicted, target = self._scored(parties, ids)["prediction"], self._model.target
+        if target.classes:
+            classes = frames.classes(self._model)
+            classes = classes.convert_dtypes() if predicted.isna().any() else classes
+            predicted = classes.reindex(predicted).set_axis(predicted.index)
+        return predicted.rename(target.name)
+
+    def predict_proba(self, parties: Tables, ids: Iterable[object] | None = None) -> pd.DataFrame:
+        """Return each class's probability by ID, with the classes sorted as scikit-learn does."""
+        if not self._model.target.classes:
+            raise MIVFLError(f"{self._model.target.name!r} holds amounts. Use `predict`.")
+        classes = frames.classes(self._model)
+        chances = self._scored(parties, ids)[[f"p_{name}" for name in classes.index]]
+        return chances.set_axis(classes.tolist(), axis=1).sort_index(axis=1)
 
     def explain(
         self,
-        parties: Mapping[str, Source],
+        parties: Tables,
         *,
         ids: Iterable[object] | None = None,
         k: int | None = None,
@@ -77,9 +112,14 @@ class Model(Explanation):
 
         `toward` asks for reasons for one outcome, and `labels` scores the predictions. Further
         keywords are the settings `strict`, `cutoff`, `cutoff_share`, `costs` and `protected`.
+        A party's single row may be a dict or a Series.
         """
+        if elsewhere := self._elsewhere():
+            raise MIVFLError(elsewhere)
+        ids = _listed(ids)
+        tables = frames.as_tables(self._model, parties, ids)
         if self._model.id_column is None:
-            require_same_order({LABELS: labels, **parties})
+            require_same_order({LABELS: labels, **tables})
         chosen = for_explaining(settings)
         later = None if labels is None else self._model.outcomes(labels, chosen)
         # Private alignment cannot list the rows that the parties hold.
@@ -89,24 +129,53 @@ class Model(Explanation):
             ids,
             k,
             alignment=alignment,
-            parties=parties,
+            parties=tables,
             toward=toward,
             outcomes=later,
             settings=chosen,
         )
-        results = _run(job, parties, self._folder, self._networks)
+        results = _run(job, tables, self._folder, self._networks)
         return Explanation(
             results.predictions,
             results.explanations,
             results.metrics,
             results.notices,
             results.drift,
+            _passed(self._model, tables),
         )
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `mivfl train` would, for `load` or `mivfl explain`."""
         with folders.drafted(Path(out), folders.RUN, overwrite=overwrite) as draft:
             folders.copy(self._folder, draft, folders.RUN)
+
+    def _scored(self, parties: Tables, ids: Iterable[object] | None) -> pd.DataFrame:
+        """Return the lines of predictions.csv, in the caller's order and under its own IDs."""
+        model, ids = self._model, _listed(ids)
+        tables = frames.as_tables(model, parties, ids)
+        lines = self.explain(tables, ids=ids, k=1).predictions.drop_duplicates("id").set_index("id")
+        if unscored := lines["prediction"].isna().sum():
+            logger.warning("%d of the IDs could not be scored, and have no prediction.", unscored)
+        own = (
+            frames.own_ids(model, tables, lines.index)
+            if ids is None
+            else frames.asked_ids(model, ids)
+        )
+        return lines.reindex(own).set_axis(own.index)
+
+    def _elsewhere(self) -> str | None:
+        """Say so if the run holds no party's share, as after training on a deployment."""
+        if any(folders.party_folder(self._folder, party).exists() for party in self._model.parties):
+            return None
+        return (
+            "This run holds its results and the server's share of the model. The parties' shares "
+            "are elsewhere, in their own state folders, so score new rows through their nodes, "
+            "with `flwr run` or `MIVFLStrategy.from_run`."
+        )
+
+    def _findings(self) -> dict[str, str]:
+        elsewhere = self._elsewhere()
+        return super()._findings() | ({"New rows": elsewhere} if elsewhere else {})
 
 
 def train(
@@ -153,23 +222,55 @@ def train(
         tempfile.TemporaryDirectory(DRAFT, ".mivfl-") as folder,  # a draft is not synced
         folders.writing_in(Path(folder)),
     ):
-        _run(job, parties, Path(folder), networks)
+        with notebooks.progress() as report:
+            _run(job, parties, Path(folder), networks, report)
+        if types := frames.label_types(labels, job.state.model.target):
+            job.state.model.files[frames.LABEL_TYPES] = types
         job.write(Path(folder))
-        return load(folder, networks=networks)
+        return Model(Path(folder), networks, parties)
 
 
 def load(run: str | Path, *, networks: Networks | None = None) -> Model:
-    """Open a run that `Model.save` or `mivfl train` wrote, with any networks that it had."""
-    return Model(Path(run), networks)
+    """Open a run that `Model.save` or `mivfl train` wrote, with any networks that it had.
+
+    A deployment's run opens too, but cannot score new rows: its parties' shares are elsewhere.
+    """
+    model = Model(Path(run), networks)
+    if elsewhere := model._elsewhere():
+        logger.warning("%s", elsewhere)
+    return model
 
 
-def _run(job: Job, parties: Mapping[str, Source], run: Path, networks: Networks) -> Results:
+def _listed(ids: Iterable[object] | None) -> list[object] | None:
+    if isinstance(ids, str):
+        raise MIVFLError("Give the IDs as a list, not as one string.")
+    return None if ids is None else list(ids)
+
+
+def _passed(model: ServerModel, parties: Mapping[str, Any]) -> Passed:
+    """Keep the tables for `to_shap`. A shallow copy outlasts columns that are replaced later."""
+    return {
+        str(party): (
+            table.copy(deep=False) if isinstance(table, pd.DataFrame) else table,
+            model.file(str(party)),
+        )
+        for party, table in parties.items()
+    }
+
+
+def _run(
+    job: Job,
+    parties: Mapping[str, Source],
+    run: Path,
+    networks: Networks,
+    report: OnProgress | None = None,
+) -> Results:
     clients = {
         name: simulated_party(name, table, run, job.state.model.file(name), networks.get(name))
         for name, table in zip(map(str, parties), parties.values(), strict=True)
     }
     with side_by_side(clients) as exchange:
-        job.run(exchange)
+        job.run(exchange, report)
     results = job.results()
     for note in job.new_notes():
         logger.log(note.log_level, "%s", note)

@@ -1,14 +1,12 @@
 """What every result can do in Python."""
 
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.ids import canonical
-from mivfl_flwr.report import reasons
+from mivfl_flwr.report import reasons, verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,19 +39,26 @@ class Views:
     def to_shap(self) -> Any:
         """Return the effects as a `shap.Explanation`, with zero where a column is no reason.
 
-        They are not Shapley values and do not add up to the prediction, so the base is zero.
+        A row's base value holds all that its reasons leave, so the two add up to its log-odds or
+        amount. The cells are there if the tables were passed to `train` or `explain`.
         """
-        try:
-            import shap
-        except ImportError:
-            raise MIVFLError("This needs the package shap: pip install shap.") from None
-        scored = self.predictions["id"][self.predictions["prediction"].notna()]
-        effects = reasons.matrix(self.explanations, "effect").reindex(scored, fill_value=0)
-        columns: list[Any] = effects.columns.tolist()
-        holders = Counter(feature for _, feature in columns)
-        return shap.Explanation(
-            effects.to_numpy(),
-            base_values=np.zeros(len(effects)),
-            feature_names=[f if holders[f] == 1 else f"{f} ({p})" for p, f in columns],
-            instance_names=[*effects.index],
+        from mivfl_flwr.report import shap_values
+
+        return shap_values.explanation(
+            self.metrics, self.predictions, self.explanations, self._cells
+        )
+
+    def _cells(self, party: str, ids: pd.Index, names: list[str]) -> pd.DataFrame:
+        """Return those of a party's cells that are at hand. A server has none."""
+        return pd.DataFrame(index=ids)
+
+    def _findings(self) -> dict[str, str]:
+        return verdict.findings(self.metrics, self.ranking())
+
+    def _repr_html_(self) -> str:
+        from mivfl_flwr.report.rendering import render
+
+        warnings = verdict.drift_warnings(self.metrics) + verdict.warnings(self.metrics)
+        return render(
+            "notebook", metrics=self.metrics, warnings=warnings, findings=self._findings()
         )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import cutoffs
@@ -67,6 +68,7 @@ def of_any_job(state: State, action: str) -> Metrics:
         "options": {
             name: {key: value for key, value in own.items() if key != "policy"}
             for name, own in model.files.items()
+            if name in (LABELS, *model.parties)
         },
         "loose_ids": model.loose_ids,
         "dataset": state.dataset,
