@@ -10,7 +10,7 @@ LABELS, MEDIAN_COLUMN, WORST_COLUMN = 0.01, 0.03, 0.12
 LITTLE, MORE = "little more than the result itself tells", "more than the result itself tells"
 
 SERVER_GETS = {
-    "scorecard": "only the sum of the parties' scores and each row's reasons, which are "
+    "scorecard": "the sum of the parties' scores and each row's reasons, which are "
     "themselves information about a person",
     "fast": "each party's outputs and scores for each row, from which it could infer their columns",
     "paper": "each party's outputs and slopes, from which it could read their rows",

@@ -32,11 +32,14 @@ def explanation(
         for party in dict(columns)
     }
     cells = pd.concat(tables, axis=1).reindex(columns=effects.columns)
+    known = {
+        "data": cells.apply(_as_numbers).to_numpy(float),
+        "display_data": cells.to_numpy(object),
+    }
     return shap.Explanation(
         effects.to_numpy(),
         base_values=_bases(metrics, scored, effects),
-        data=cells.apply(_as_numbers).to_numpy(float),
-        display_data=cells.to_numpy(object),
+        **(known if cells.notna().any(axis=None) else {}),
         feature_names=[f if holders[f] == 1 else f"{f} ({p})" for p, f in columns],
         instance_names=[*effects.index],
     )

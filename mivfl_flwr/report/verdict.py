@@ -112,9 +112,11 @@ def _drift(metrics: Metrics) -> str | None:
 
 
 def _columns(metrics: Metrics, ranking: pd.DataFrame | None) -> str | None:
-    if ranking is None or ranking.empty:
+    if ranking is None or not ranking["share"].any():
         return None
-    leaders = ranking.head(MOST_NAMED).to_dict("records")
+    leaders = (
+        ranking[ranking["share"] > ranking["share"].max() / 100].head(MOST_NAMED).to_dict("records")
+    )
     listed = ", ".join(f"{c['feature']} at {c['party']} ({c['share']:.0%})" for c in leaders)
     toward = f" toward {metrics['toward']!r}" if metrics.get("toward") else ""
     return f"By their share of importance, the leading reasons{toward} are {listed}."

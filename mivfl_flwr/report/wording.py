@@ -59,6 +59,18 @@ def amount(value: float, digits: int) -> str:
     return f"{value:z,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:z,.{digits}g}"
 
 
+def tick(value: float) -> str:
+    """Label an axis briefly.
+
+    >>> tick(0.25), tick(2500), tick(150_000), tick(-2e6)
+    ('0.25', '2500', '150k', '-2M')
+    """
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= max(size, 1e4):
+            return f"{value / size:.5g}{suffix}"
+    return f"{value:.5g}"
+
+
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:z.1%}"
 

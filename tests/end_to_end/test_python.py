@@ -119,6 +119,7 @@ def test_shap_gets_base_values_from_a_model_of_the_first_format():
     pytest.importorskip("shap")
     model = mivfl.load(SAVED / "fast")
     converted = model.to_shap()
+    assert converted.data is None
     total = converted.base_values + converted.values.sum(1)
     np.testing.assert_allclose(expit(total), model.predictions.p_default)
 
