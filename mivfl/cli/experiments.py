@@ -36,14 +36,14 @@ def reproduce(
 
 
 def benchmark(
-    name: Literal["tables", "rounds", "explain", "scale", "deployed"],
+    name: Literal["tables", "rounds", "explain", "scale", "deployed", "serve"],
     out: Annotated[Path, typer.Option(help="The folder for results. Reuse it to resume.")] = Path(
         "runs/benchmarks"
     ),
     data: PublicData = Path("data"),
     quick: Quick = False,
 ) -> None:
-    """Measure accuracy, round trips, speed, scale or a deployment, beside the peers."""
+    """Measure accuracy, round trips, speed, scale, a deployment or serving, beside the peers."""
     from simulations.experiments.lab import Lab
     from simulations.experiments.reproduce import conduct
 

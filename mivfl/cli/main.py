@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mivfl.cli import deployment, experiments, purge, results, runs, samples
+from mivfl.cli import deployment, experiments, purge, results, runs, samples, serving
 from mivfl.cli.signals import exit_on_signals
 from mivfl_flwr import __version__
 from mivfl_flwr.errors import MIVFLError
@@ -45,7 +45,7 @@ def about(
 for command in (
     *(samples.demo, samples.split, runs.train, runs.compare, runs.audit, runs.explain),
     *(*results.COMMANDS, experiments.reproduce, experiments.benchmark),
-    *(deployment.init, deployment.check, purge.purge),
+    *(deployment.init, deployment.check, serving.serve, serving.serve_party, purge.purge),
 ):
     app.command()(command)
 

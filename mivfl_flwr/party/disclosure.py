@@ -25,6 +25,9 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         "IDs": "all of them in the clear, if the coordinator asks"
         if policy.plain_ids
         else "blinded: the server learns which of its own IDs you hold, and how many you have",
+        "live scoring": "the server names each ID in the clear, and learns if you hold it"
+        if "serve" in policy.actions
+        else "none",
         "rows": f"training on at least {policy.min_intersection:,}; scoring at least {fewest:,} "
         f"in a run and {most} for a model; {opted_out:,} opted out",
         "columns": "the names, kinds and missing shares above, and the file's path and date",

@@ -66,6 +66,8 @@ class Party:
         match request:
             case m.RollCall():
                 return m.Present()
+            case m.Hello(action="serve"):
+                raise MIVFLError("It scores live only under `mivfl serve-party`.")
             case m.Hello():
                 return self._welcome(instruction, request, state)
             case _ if isinstance(request, m.ExplainingRequest):
@@ -209,10 +211,9 @@ class Party:
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
             rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
-            if (cap := self.policy.max_scored) is not None and not state.count(request.ids, cap):
-                refuse(f"more than {cap:,} rows to be scored by one model", "max-scored")
+            self._count(state, request.ids)
             if first and not saving:  # training has made its notes
-                checks = _checks(data, model, request.ids)
+                checks = checks_of(data, model, request.ids)
         if first and date:
             state.remember(key, rows)
         try:
@@ -221,6 +222,10 @@ class Party:
             if m.ends_explaining(request):
                 state.forget(key)
         return reply.model_copy(update=checks)
+
+    def _count(self, state: PartyState, ids: list[str]) -> None:
+        if (cap := self.policy.max_scored) is not None and not state.count(ids, cap):
+            refuse(f"more than {cap:,} rows to be scored by one model", "max-scored")
 
     def _finish(self, instruction: m.Instruction, state: PartyState, *, tested: int) -> None:
         """Turn the last snapshot into the finished model, unless that has been done."""
@@ -238,7 +243,7 @@ def _reason_texts(data: "PartyData[Any]") -> "ReasonTexts":
     return ReasonTexts(data)
 
 
-def _checks(data: "PartyData[Any]", model: PartyModel, ids: list[str]) -> dict[str, Any]:
+def checks_of(data: "PartyData[Any]", model: PartyModel, ids: list[str]) -> dict[str, Any]:
     """Return a reply's notes and drift. Cells that cannot be read are an error in any batch."""
     notes = data.notes(model.encoders, ids)
     if len(set(ids)) < FEWEST_CHECKED:

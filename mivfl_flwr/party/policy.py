@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from pydantic import Field
@@ -16,6 +16,8 @@ from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
 
+REFUSAL = "Its policy (`"  # how every refusal begins
+
 
 class Policy(Choices):
     """A party's limits. In its TOML file, hyphens take the place of underscores.
@@ -24,7 +26,7 @@ class Policy(Choices):
     "Column 'health 1' is empty."
     """
 
-    actions: tuple[Literal["train", "explain", "serve"], ...] = ("train", "explain")
+    actions: tuple[m.Action, ...] = ("train", "explain")
     methods: tuple[MethodName, ...] | None = None  # None allows all
     columns: tuple[str, ...] | None = None  # None allows all
     aliases: dict[str, str] = {}
@@ -109,7 +111,7 @@ class Policy(Choices):
                     self._admit_method(request.method)
                 if request.action not in self.actions:
                     refuse(f"to {request.action}", "actions")
-                if request.blinded is None and not by_position:
+                if request.blinded is None and not by_position and request.action != "serve":
                     self.require("plain-ids", "IDs to leave in the clear. Set alignment to psi")
             case m.Prepare():
                 self._admit_method(request.method)
@@ -170,10 +172,10 @@ class Policy(Choices):
         if not all(self.allows(encoder.name) for encoder in model.columns):
             refuse("a column that this model reads. Train again", "columns")
 
-    def admit_rows(self, rows: int) -> None:
-        """Refuse to explain, outside of training's own test, too few rows or any at all."""
-        if "explain" not in self.actions:
-            refuse("to explain", "actions")
+    def admit_rows(self, rows: int, action: m.Action = "explain") -> None:
+        """Refuse to score, outside of training's own test, too few rows or any at all."""
+        if action not in self.actions:
+            refuse(f"to {action}", "actions")
         if self.min_scored is None and 0 < rows < self.min_intersection:
             refuse(f"a run on fewer than {self.min_intersection:,} rows", "min-intersection")
         if 0 < rows < (self.min_scored or 0):
@@ -185,4 +187,4 @@ SIMULATED = Policy(actions=("train", "explain", "serve"), plain_ids=True, plain_
 
 
 def refuse(what: str, line: str) -> NoReturn:
-    raise MIVFLError(f"Its policy (`{line}`) does not allow {what}.")
+    raise MIVFLError(f"{REFUSAL}{line}`) does not allow {what}.")

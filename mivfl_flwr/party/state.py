@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.io.storage import PRIVATE_FILE, Stored
 from mivfl_flwr.models.bins import AdditiveFit
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.records import Array, Weights
@@ -72,6 +72,10 @@ class PartyState:
     def finished(self) -> bool:
         return self._saved.exists()
 
+    def saved_at(self) -> int | None:
+        """Return when the finished model was written, if it is there."""
+        return self._saved.stat().st_mtime_ns if self.finished else None
+
     def model(self) -> PartyModel:
         """Load the finished model, refusing another run's or another party's."""
         if not self.finished:
@@ -121,10 +125,14 @@ class PartyState:
 
     def count(self, ids: list[str], cap: int) -> bool:
         """Add these IDs to those scored, unless that would pass the cap. Repeats are free."""
+        from filelock import FileLock
+
         path, digests = self._folder / "scored.safetensors", np.array([*map(derive, ids)], np.int64)
-        total = np.union1d(digests, ScoredRows.load(path).digests if path.exists() else digests)
-        if len(total) <= cap:
-            ScoredRows(digests=total).save(path)
+        with FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE):  # a node may score as well
+            scored = ScoredRows.load(path).digests if path.exists() else digests[:0]
+            total = np.append(scored, np.setdiff1d(digests, scored[np.isin(scored, digests)]))
+            if len(scored) < len(total) <= cap:
+                ScoredRows(digests=total).save(path)
         return len(total) <= cap
 
     def remember(self, key: int, rows: EncodedRows) -> None:

@@ -33,7 +33,7 @@ EXPLAINER, SUPPRESSOR = "explainer", "suppressor"
 SHORTLIST = 2
 
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
-Action = Literal["train", "explain"]
+Action = Literal["train", "explain", "serve"]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){16,64}$")]
 
 MOST_ADVERSE = 4  # reasons in a notice
@@ -86,6 +86,7 @@ class Hello(Record):
     parties: list[str]
     action: Action
     blinded: Array | None = None  # the server's IDs under its key; None asks for plain IDs
+    ids: list[str] = []  # when serving: the IDs in the clear, of which the party names its own
     method: MethodName | None = None
     masks: bool = False  # whether sums will be masked, which takes a public key and a nonce
     seed: int = 0  # from which only a simulated party draws its secret
@@ -338,6 +339,7 @@ class Instruction(Record):
     step: int = Field(ge=0)
     party: str | None = None  # whom it is for; None for a call to any node
     dataset: str | None = None  # a name that the party declared, never a path
+    ticket: Hex | None = None  # when serving: the same in all steps of one caller's request
     notices: list[Notice] = []
     request: Request = Field(discriminator="kind")
 
@@ -371,7 +373,7 @@ class Welcome(Record):
 
     kind: Literal["welcome"] = "welcome"
     rows: int
-    ids: list[str] | None = None  # sorted
+    ids: list[str] | None = None  # sorted; when serving, only among those asked for
     reblinded: Array | None = None  # the server's IDs under both keys
     blinded: Array | None = None  # its own under its key
     notes: list[Note] = []  # on how its file was read

@@ -27,6 +27,7 @@ class Job(ABC):
     """Stages, and the state that they share. Stages keep nothing themselves."""
 
     contents: ClassVar[str]  # a pattern for the entries that `write` makes
+    ticket: str | None = None  # by which a party tells apart the jobs that it serves at once
 
     def __init__(self, state: State, stages: Sequence[Stage[Any]]) -> None:
         self.state = state
@@ -72,6 +73,7 @@ class Job(ABC):
                 step=state.step,
                 party=party if state.step else None,
                 dataset=state.dataset,
+                ticket=self.ticket,
                 notices=state.notices.get(party, []),
                 request=request,
             ).pack()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.reading import Reading
@@ -205,22 +206,32 @@ class Explaining(Job):
             )
         state.explained.toward = None if toward is None else model.target.find(str(toward))
         stages: Stages = [
-            align(alignment, model.id_column, wanted, self._take_all, masks=method.masks),
+            self._first_stage(alignment, model, wanted, masks=method.masks),
             *method.explaining(k, toward is not None),
         ]
         super().__init__(state, stages)
 
     def conclude(self) -> Results:
         state = self.state
-        listed = state.alignment if self._requested else state.explained
+        listed, moved = state.alignment if self._requested else state.explained, self._drift()
+        results = _results(state, metrics.of_explaining(state, self._outcomes), listed)
+        return replace(results, drift=moved, columns=tables.columns(state.model, moved))
+
+    def _first_stage(
+        self, kind: Alignment | None, model: ServerModel, wanted: list[str] | None, *, masks: bool
+    ) -> Align:
+        return align(kind, model.id_column, wanted, self._take_all, masks=masks)
+
+    def _drift(self) -> pd.DataFrame:
+        """Say how the columns have moved since training, and warn of it or refuse."""
+        state = self.state
         moved = drift.of_columns(state.model, state.explained)
         warnings = drift.column_warnings(state.model, state.explained, moved)
         if warnings and self._strict:
             causes = " ".join(f"Party {note.party!r}: {note.text}" for note in warnings)
             raise MIVFLError(f"Nothing was scored, since `strict` is set. {causes}")
         state.notes = warnings + state.notes
-        results = _results(state, metrics.of_explaining(state, self._outcomes), listed)
-        return replace(results, drift=moved, columns=tables.columns(state.model, moved))
+        return moved
 
     @staticmethod
     def _take_all(state: State) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, option
+from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, Reading, option
 from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
@@ -41,7 +41,7 @@ class PartyData(ABC, Generic[E]):
         ):
             raise MIVFLError(f"{option(given[0])} does not apply to {self.kind}.")
         ids = table.ids(id_column)
-        absent = meant_by(self._opted_out(id_column or DEFAULT_ID), ids)
+        absent = meant_by(opted_out(self._policy, id_column or DEFAULT_ID, self.reading), ids)
         self._positions = {id_: row for row, id_ in enumerate(ids) if id_ not in absent}
         self.format, self.opted_out = table.format, len(ids) - len(self._positions)
 
@@ -59,6 +59,9 @@ class PartyData(ABC, Generic[E]):
     def ids(self) -> list[str]:
         """Return the IDs sorted, because a file's order can give a column away."""
         return sorted(self._positions)
+
+    def holds(self, id_: str) -> bool:
+        return id_ in self._positions
 
     def only_column(self) -> str | None:
         """Return the server's name for a table's one column, if it has no other and no ID."""
@@ -118,15 +121,17 @@ class PartyData(ABC, Generic[E]):
             "that changed during the run, start it again."
         )
 
-    def _opted_out(self, id_column: str) -> set[str]:
-        listed, reading = self._policy.opted_out, self._table.reading
-        if not isinstance(listed, Path):
-            if any(map(is_rounded, listed)):
-                raise MIVFLError("Its `opted-out` list has IDs that a spreadsheet has rounded.")
-            return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
-        if listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip():
-            return set()
-        try:
-            return set(read_ids(listed, id_column, reading))
-        except MIVFLError as error:
-            raise MIVFLError(f"Its `opted-out` list cannot be used. {error}") from None
+
+def opted_out(policy: Policy, id_column: str, reading: Reading) -> set[str]:
+    """Read the IDs that a policy lists as opted out."""
+    listed = policy.opted_out
+    if not isinstance(listed, Path):
+        if any(map(is_rounded, listed)):
+            raise MIVFLError("Its `opted-out` list has IDs that a spreadsheet has rounded.")
+        return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
+    if listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip():
+        return set()
+    try:
+        return set(read_ids(listed, id_column, reading))
+    except MIVFLError as error:
+        raise MIVFLError(f"Its `opted-out` list cannot be used. {error}") from None

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -71,7 +73,11 @@ class NetworkLearner(Learner):
         self, request: m.ExplainingRequest, model: PartyModel, inputs: NDArray[Any]
     ) -> m.Reply:
         """Work on the CPU, so that a result never depends on the device."""
-        builder = self.builder(model, explaining.PRECISION)
+        if model.model not in self._finished:
+            self._finished[model.model] = replace(
+                self.builder(model, explaining.PRECISION), built={}
+            )
+        builder = self._finished[model.model]
         with repeatable(0):
             rows = builder.rows(inputs)
             match request:
@@ -84,6 +90,11 @@ class NetworkLearner(Learner):
                 case m.GetEffects():
                     return explaining.chosen_effects(request, builder, rows)
         raise MIVFLError(f"Its method has no step {request.kind!r}.")
+
+    @cached_property
+    def _finished(self) -> dict[str, NetworkBuilder]:
+        """The builders of finished models, so that a live party builds each network once."""
+        return {}
 
     def _score_prepared(
         self, request: m.FitExplainer, builder: NetworkBuilder, prepared: PreparedRows

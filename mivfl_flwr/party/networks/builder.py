@@ -1,5 +1,6 @@
 """A party's stored model, turned into tensors and modules for one step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -30,6 +31,7 @@ class NetworkBuilder:
     body: Body | None = None
     context: int = 0  # numbers that the explainer reads beside a row
     dtype: torch.dtype = torch.float32
+    built: dict[str, nn.Module] | None = None  # to use again, once the weights no longer change
 
     fixed_features: ClassVar[bool] = True  # whether a feature is the same thing in every row
 
@@ -57,17 +59,21 @@ class NetworkBuilder:
 
     def kept(self, name: str) -> nn.Module:
         """Build a network with its best weights."""
-        return self.network(name, self.model.networks[name])
+        return self._once(name, lambda: self.network(name, self.model.networks[name]))
 
     def without_contrasts(self) -> nn.Module:
         """Build the predictor for measuring gains.
 
         Redrawing one half of a difference would overstate it, so the server adds its gain.
         """
-        predictor = self.kept(m.ALL)
-        if hasattr(predictor, "contrast"):
-            predictor.get_buffer("contrast").zero_()
-        return predictor
+
+        def build() -> nn.Module:
+            predictor = self.network(m.ALL, self.model.networks[m.ALL])
+            if hasattr(predictor, "contrast"):
+                predictor.get_buffer("contrast").zero_()
+            return predictor
+
+        return self._once("without contrasts", build)
 
     def try_out(self) -> None:
         """Run the user's module on blank rows, so that its error can be passed on in full."""
@@ -103,6 +109,13 @@ class NetworkBuilder:
         self, request: m.GetScores, reply: m.Scores, inputs: NDArray[Any], key: SharedKey | None
     ) -> None:
         """Say what the scored features are, where that differs from row to row."""
+
+    def _once(self, name: str, build: Callable[[], nn.Module]) -> nn.Module:
+        if self.built is None:
+            return build()
+        if name not in self.built:
+            self.built[name] = build()
+        return self.built[name]
 
     def _explainer(self, groups: Tensor) -> nn.Module:
         return Explainer(groups, self.context)

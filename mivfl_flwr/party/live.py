@@ -1,0 +1,190 @@
+"""A party that scores live: it keeps its models warm, and holds many requests open at once."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.storage import PRIVATE_FILE
+from mivfl_flwr.party.client import PartyClient
+from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable
+from mivfl_flwr.party.keyring import new_nonce
+from mivfl_flwr.party.learners.learner import Learner
+from mivfl_flwr.party.model import PartyModel
+from mivfl_flwr.party.party import Party, checks_of
+from mivfl_flwr.party.policy import refuse
+from mivfl_flwr.party.state import PartyState
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.records import Packet
+
+logger = logging.getLogger(__name__)
+
+MOST_IDS = 1000  # in one request
+MOST_MODELS = 4  # that are kept warm
+# No message says that a request is over, so the oldest are forgotten.
+MOST_OPEN, OPEN_SECONDS = 512, 120
+
+
+@dataclass(frozen=True)
+class WarmModel:
+    state: PartyState
+    saved_at: int | None
+    model: PartyModel
+    learner: Learner
+
+
+@dataclass
+class OpenRequest:
+    """One caller's request, all of whose steps see one copy of its rows."""
+
+    warm: WarmModel
+    rows: FoundRows
+    nonce: str | None
+    opened: float = field(default_factory=time.monotonic)
+    ids: list[str] | None = None  # once it has been told which to score
+    inputs: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass
+class LiveParty(Party):
+    """It takes the steps of explaining and no others, one at a time."""
+
+    given: GivenRows = field(default=(), init=False)  # cells that came with the present step
+    _warm: dict[str, WarmModel] = field(default_factory=dict, init=False)
+    _open: OrderedDict[str, OpenRequest] = field(default_factory=OrderedDict, init=False)
+
+    @cached_property
+    def table(self) -> LiveTable:
+        if self.id_column is None:
+            raise MIVFLError("Live scoring finds rows by ID, and it has no ID column.")
+        return LiveTable(self.sources[None], self.id_column, self.reading, self.policy)
+
+    def handle(self, instruction: m.Instruction) -> m.Reply:
+        request, ticket = instruction.request, instruction.ticket
+        if isinstance(request, m.Hello) and self.name not in request.parties:
+            return m.Declined()
+        self.policy.admit(request, by_position=False, keyed=bool(self.key))
+        match request:
+            case m.Hello(action="serve") if ticket:
+                return self._look_up(ticket, self._warmed(instruction.model), request)
+            case _ if not ticket or not isinstance(request, m.ExplainingRequest):
+                raise MIVFLError("It only scores live here. All else goes through its node.")
+            case _ if ticket not in self._open:
+                raise MIVFLError("It has been restarted, or has forgotten the request. Ask again.")
+            case m.GetOutputs():
+                return self._score(request, self._open[ticket])
+            case _:
+                return self._give_reasons(request, self._open[ticket])
+
+    def modified(self, dataset: str | None) -> None:
+        """A request keeps its rows, so a file that is replaced meanwhile does not concern it."""
+
+    def _warmed(self, name: str) -> WarmModel:
+        """Return a model, for as long as its file is there."""
+        warm = self._warm.pop(name, None)
+        if warm is None or warm.saved_at != warm.state.saved_at():
+            state = PartyState(self.state_dir, name, self.name)
+            saved_at, model = state.saved_at(), self._model(state)
+            if model.kind != "a table":
+                raise MIVFLError(f"Live scoring is for tables, and its model reads {model.kind}.")
+            warm = WarmModel(state, saved_at, model, self._learner(model.method))
+        self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
+        return warm
+
+    def _look_up(self, ticket: str, warm: WarmModel, request: m.Hello) -> m.Welcome:
+        if len(request.ids) > MOST_IDS:
+            raise MIVFLError(f"It takes at most {MOST_IDS:,} IDs in a request.")
+        rows = self.table.find(request.ids, self.given)
+        nonce = new_nonce(warm.model.keys.own_key, 0) if request.masks else None
+        if request.ids:
+            self._forget_oldest()
+            self._open[ticket] = OpenRequest(warm, rows, nonce)
+        else:  # the coordinator only asks whether all is well
+            self.table.prepare(warm.model.columns)
+        return m.Welcome(
+            rows=len(rows.tables),
+            ids=sorted(rows.tables),
+            terms=self.policy.terms(None),
+            worded=self.table.is_worded(),
+            nonce=nonce,
+        )
+
+    def _score(self, request: m.GetOutputs, opened: OpenRequest) -> m.Reply:
+        """Only once for each request, so that no mask ever covers two values."""
+        model, ids = opened.warm.model, request.ids
+        if opened.ids is not None or request.save:
+            raise MIVFLError("It scores the rows of a request once. Ask again.")
+        if request.masking and request.masking.nonces.get(self.name, "") != opened.nonce:
+            raise MIVFLError("The request lacks the nonce that it gave.")
+        self.policy.admit_rows(len(set(ids)), "serve")
+        inputs, tables = opened.rows.encode(model.columns, ids), opened.rows.by_table(ids)
+        checks = [checks_of(table, model, [ids[i] for i in places]) for table, places in tables]
+        self._count(opened.warm.state, ids)
+        opened.ids, opened.inputs = ids, inputs
+        if not self.reading.reasons:
+            opened.rows = FoundRows({})
+        reply = opened.warm.learner.explain(request, model, inputs)
+        return reply.model_copy(update=checks[0]) if len(checks) == 1 else reply
+
+    def _give_reasons(self, request: m.ExplainingRequest, opened: OpenRequest) -> m.Reply:
+        model = opened.warm.model
+        if request.ids != opened.ids:
+            raise MIVFLError("It gives reasons only for the rows that it has just scored.")
+        if isinstance(request, m.GetWording):
+            return self.table.word(request, model.columns, opened.rows)
+        return opened.warm.learner.explain(request, model, opened.inputs)
+
+    def _forget_oldest(self) -> None:
+        while self._open and (
+            len(self._open) >= MOST_OPEN
+            or next(iter(self._open.values())).opened < time.monotonic() - OPEN_SECONDS
+        ):
+            self._open.popitem(last=False)
+
+
+class LiveClient(PartyClient):
+    """The same party as a `PartyClient`, with its policy and log, for threads that score live."""
+
+    _party: LiveParty
+
+    def __init__(self, client: PartyClient) -> None:
+        party = client._party
+        self._party = LiveParty(**{f.name: getattr(party, f.name) for f in fields(party) if f.init})
+        self._turn = threading.Lock()
+        self.name = party.name
+
+    def check(self) -> None:
+        """Read the table, and raise any error that would stop every request."""
+        party, policy = self._party, self._party.policy
+        if "serve" not in policy.actions:
+            refuse("to serve. List `serve` there", "actions")
+        if not party.state_dir.is_dir():
+            raise MIVFLError(
+                f"There is no folder {party.state_dir}. Use the one that it trained with."
+            )
+        if policy.log:
+            policy.log.touch(PRIVATE_FILE)
+        party.table.prepare([])
+        party.table.is_worded()
+        try:
+            policy.admit_rows(1, "serve")
+        except MIVFLError as error:
+            logger.warning("Party %r: %s For single IDs, set min-scored = 1.", self.name, error)
+
+    def step(self, packet: Packet, config: Mapping[str, Any], given: GivenRows = ()) -> Packet:
+        """Answer one instruction. `given` rows come before those of the party's table."""
+        with self._turn, torch.inference_mode():
+            self._party.given = given
+            try:
+                return self.fit(packet, config)[0]
+            finally:
+                self._party.given = ()

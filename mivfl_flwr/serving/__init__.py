@@ -1,0 +1,1 @@
+"""Live scoring over HTTP: the coordinator's service, a party's, and the links between them."""

@@ -1,0 +1,211 @@
+"""How the coordinator reaches a party: over HTTP, or inside its own process.
+
+An exchange first sends to every party and then hears each, so that they work at once.
+"""
+
+import ssl
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
+
+from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.party.data.live import GivenRows
+from mivfl_flwr.party.live import LiveClient
+from mivfl_flwr.protocol.messages import PROTOCOL
+from mivfl_flwr.protocol.transport import CONFIG, PROTOCOL_KEY
+from mivfl_flwr.records import Packet, from_bytes, to_bytes
+from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.serving.security import is_loopback
+
+FIRST_STEP, LATER_STEP = "/v1/open", "/v1/step"  # a party's paths
+BINARY = "application/octet-stream"
+MOST_STEP_BYTES = 2**26
+GRACE = 0.05  # seconds in which to read an answer that came while another was awaited
+
+
+class Unreachable(PartyError):
+    """A party is down, cannot be trusted to be itself, or is too slow."""
+
+
+class TooSlow(Unreachable):
+    def __init__(self, party: str, seconds: float) -> None:
+        super().__init__(party, f"It did not answer within {seconds:g} s.")
+
+
+class Call(ABC):
+    """The steps of one request at one party."""
+
+    @abstractmethod
+    def send(self, packet: Packet) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> Packet: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalLink:
+    """A party with a thread of its own, so that a database that hangs holds up no caller."""
+
+    def __init__(self, client: LiveClient, timeout: float) -> None:
+        self.client, self.timeout = client, timeout
+        self.thread = ThreadPoolExecutor(1, client.name)
+
+    def call(self, given: GivenRows = ()) -> Call:
+        return LocalCall(self, given)
+
+
+class LocalCall(Call):
+    def __init__(self, link: LocalLink, given: GivenRows) -> None:
+        self._link, self._given = link, given
+        self._answer: Future[Packet] = Future()
+
+    def send(self, packet: Packet) -> None:
+        self._answer = self._link.thread.submit(self._link.client.step, packet, CONFIG, self._given)
+
+    def receive(self) -> Packet:
+        try:
+            return self._answer.result(self._link.timeout)
+        except TimeoutError:
+            raise TooSlow(self._link.client.name, self._link.timeout) from None
+
+    def close(self) -> None:
+        self._answer.cancel()
+
+
+class RemoteLink:
+    """A `mivfl serve-party`, and the connections to it that are open and idle."""
+
+    def __init__(self, party: str, url: str, tls: ssl.SSLContext | None, timeout: float) -> None:
+        try:
+            parts = urlsplit(url)
+            self._host, self._port = parts.hostname or "", parts.port
+            if not self._host or parts.username or parts.query:
+                raise ValueError
+        except ValueError:
+            raise PartyError(party, "Write its URL as https://HOST:PORT.") from None
+        if parts.scheme == "http" and not is_loopback(self._host):
+            raise PartyError(party, "Beyond loopback its URL must begin with https://.")
+        if parts.scheme == "https" and tls is None:
+            raise PartyError(party, "It needs your certificate. Give --party-cert and --party-key.")
+        self.party, self.timeout, self.prefix = party, timeout, parts.path.rstrip("/")
+        self._tls = tls if parts.scheme == "https" else None
+        self.idle: deque[HTTPConnection] = deque()
+
+    def call(self, given: GivenRows = ()) -> Call:
+        if given:
+            raise MIVFLError(f"`rows` are never passed on, and {self.party!r} runs elsewhere.")
+        try:
+            return RemoteCall(self, self.idle.pop())
+        except IndexError:
+            if self._tls is None:
+                return RemoteCall(self, HTTPConnection(self._host, self._port, self.timeout))
+            secure = HTTPSConnection(
+                self._host, self._port, timeout=self.timeout, context=self._tls
+            )
+            return RemoteCall(self, secure)
+
+
+class RemoteCall(Call):
+    """All steps go over one connection. Only the first, which is not masked, is ever sent twice."""
+
+    def __init__(self, link: RemoteLink, connection: HTTPConnection) -> None:
+        self._link, self._connection, self._path = link, connection, FIRST_STEP
+        self._may_be_stale = connection.sock is not None  # the party may have closed it since
+        self._body, self._deadline, self._awaited = b"", 0.0, False
+
+    def send(self, packet: Packet) -> None:
+        self._body, self._deadline = to_bytes(packet), time.monotonic() + self._link.timeout
+        self._awaited = True
+        with self._named_errors():
+            try:
+                self._post()
+            except OSError as error:
+                self._post_afresh(error)
+
+    def receive(self) -> Packet:
+        with self._named_errors():
+            try:
+                content = self._read()
+            except OSError as error:
+                self._post_afresh(error)
+                content = self._read()
+        self._path, self._may_be_stale, self._awaited = LATER_STEP, False, False
+        return from_bytes(content)
+
+    def close(self) -> None:
+        if self._awaited:  # its answer must not be taken for that of another request
+            self._connection.close()
+        else:
+            self._link.idle.append(self._connection)
+
+    def _post(self) -> None:
+        headers = {"content-type": BINARY, PROTOCOL_KEY: str(PROTOCOL)}
+        self._limit_wait()
+        self._connection.request("POST", self._link.prefix + self._path, self._body, headers)
+
+    def _post_afresh(self, error: OSError) -> None:
+        if not self._may_be_stale or isinstance(error, TimeoutError):
+            raise error
+        self._may_be_stale = False
+        self._connection.close()
+        self._post()
+
+    def _read(self) -> bytes:
+        self._limit_wait()
+        with self._connection.getresponse() as response:
+            if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
+                raise Unreachable(self._link.party, "It is shutting down, or unavailable.")
+            if response.status != HTTPStatus.OK or not 0 < (response.length or 0) < MOST_STEP_BYTES:
+                cause = f"Its URL gave HTTP {response.status}, and no `mivfl serve-party` answer."
+                raise PartyError(self._link.party, cause)
+            return response.read()
+
+    def _limit_wait(self) -> None:
+        if self._connection.sock:
+            self._connection.sock.settimeout(max(self._deadline - time.monotonic(), GRACE))
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        party = self._link.party
+        try:
+            yield
+        except TimeoutError:
+            raise TooSlow(party, self._link.timeout) from None
+        except ssl.SSLCertVerificationError as error:
+            cause = f"Its certificate is not trusted ({error.verify_message}). Check --party-ca."
+            raise Unreachable(party, cause) from None
+        except (ssl.SSLError, ConnectionResetError, BrokenPipeError, HTTPException):
+            cause = "It closed the connection."
+            if self._path == FIRST_STEP:
+                cause += " It has stopped, or does not accept the coordinator's certificate."
+            raise Unreachable(party, cause) from None
+        except OSError as error:
+            raise Unreachable(party, f"It cannot be reached: {error.strerror}.") from None
+
+
+Link = LocalLink | RemoteLink
+
+
+@contextmanager
+def calling(links: Mapping[str, Link], given: Mapping[str, GivenRows]) -> Iterator[Exchange]:
+    """Yield the exchange of one request."""
+    with ExitStack() as stack:
+        calls = {
+            party: stack.enter_context(closing(link.call(given.get(party, ()))))
+            for party, link in links.items()
+        }
+
+        def exchange(packets: dict[str, Packet]) -> dict[str, Packet]:
+            for party, packet in packets.items():
+                calls[party].send(packet)
+            return {party: calls[party].receive() for party in packets}
+
+        yield exchange

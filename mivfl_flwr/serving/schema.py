@@ -1,0 +1,74 @@
+"""What callers send and get. The OpenAPI description is made from these classes."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mivfl_flwr.party.live import MOST_IDS
+
+MOST_BYTES = 2**20  # in a request's body
+MOST_AT_ONCE = 128  # requests, beyond which more are refused
+
+Name = Annotated[str, Field(max_length=256)]
+Whole = Annotated[int, Field(gt=-(10**38), lt=10**38)]
+Cell = Annotated[str, Field(max_length=10_000)] | Whole | float | bool | None
+Row = Annotated[dict[Name, Cell], Field(min_length=1, max_length=5000)]
+
+
+class ExplainRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    ids: list[Name | Whole] = Field(min_length=1, max_length=MOST_IDS, examples=[["17"]])
+    k: int | None = Field(None, ge=1, description="Reasons for each ID. Default: as trained.")
+    toward: Name | Whole | None = Field(
+        None, description="Give only reasons for this class, or for `higher` or `lower`."
+    )
+    rows: dict[Name, Annotated[list[Row], Field(max_length=MOST_IDS)]] = Field(
+        {},
+        description="By party: rows to use before those of its table, each with its ID. The "
+        "party must run inside this service. The cells are never passed on.",
+    )
+
+
+class Reason(BaseModel):
+    party: str
+    feature: str
+    importance: float
+    effect: float | None = Field(description="Null if the party's policy withholds effects.")
+
+
+class AdverseNotice(BaseModel):
+    rank: int
+    party: str
+    feature: str
+    code: str
+    text: str
+
+
+class ScoredId(BaseModel):
+    id: str
+    status: str = Field(description="`ok`, or `missing: ` and the parties that lack the row.")
+    prediction: str | float | None = Field(None, description="Null if it could not be scored.")
+    probabilities: dict[str, float] | None = Field(None, description="Null for an amount.")
+    base: float | None = Field(None, description="With the effects and `other`, the log-odds.")
+    other: float | None = None
+    reasons: list[Reason] = []
+    flagged: bool | None = Field(None, description="Only with a cut-off.")
+    notices: list[AdverseNotice] = Field([], description="Only with a cut-off.")
+
+
+class ExplainResponse(BaseModel):
+    model: str
+    results: list[ScoredId] = Field(description="One for each ID, in the order asked for.")
+    unreachable: list[str] = Field([], description="Parties that the scores had to do without.")
+
+
+class Health(BaseModel):
+    status: Literal["ok", "degraded", "down"]
+    model: str
+    parties: dict[str, Literal["ok", "down"]]
+
+
+class Problem(BaseModel):
+    detail: str
+    party: str | None = Field(None, description="The party at which the request failed.")

@@ -1,0 +1,94 @@
+"""Who may connect: TLS, client certificates and the callers' token."""
+
+import ipaddress
+import logging
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+
+from mivfl_flwr.errors import MIVFLError
+
+logger = logging.getLogger(__name__)
+
+SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A certificate and its key, in PEM files."""
+
+    certificate: Path
+    key: Path | None  # None if it is in the certificate's file
+
+    def load_into(self, context: ssl.SSLContext) -> ssl.SSLContext:
+        try:
+            context.load_cert_chain(self.certificate, self.key, password="")
+        except OSError as error:
+            raise MIVFLError(
+                f"{self.certificate} and {self.key or 'its key'} are not a PEM certificate and "
+                f"its key without a passphrase: {error.strerror}."
+            ) from None
+        return context
+
+
+def accepting(own: Identity, clients: Path | None) -> ssl.SSLContext:
+    """Return a server's context. With `clients`, only they or those that they signed get in."""
+    context = own.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    if clients:
+        context.verify_mode = ssl.CERT_REQUIRED
+        _trust(context, clients)
+    return context
+
+
+def connecting(own: Identity, servers: Path | None) -> ssl.SSLContext:
+    """Return a client's context, which trusts `servers` or else the system's authorities."""
+    context = own.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    if servers:
+        _trust(context, servers)
+    else:
+        context.load_default_certs()
+    return context
+
+
+def warn_of_authorities(path: Path) -> None:
+    """An authority that signed the coordinator's certificate may have signed the parties' too."""
+    for certificate in x509.load_pem_x509_certificates(path.read_bytes()):
+        values = (extension.value for extension in certificate.extensions)
+        if any(isinstance(value, x509.BasicConstraints) and value.ca for value in values):
+            logger.warning(
+                "%s can sign certificates, and all that it signs pass for the coordinator. Give "
+                "the coordinator's own certificate, unless this is it.",
+                path,
+            )
+
+
+def read_token(path: Path) -> bytes:
+    token = path.read_text("utf-8-sig", errors="replace").strip()
+    if len(token) < SHORTEST_TOKEN or not all("!" <= letter <= "~" for letter in token):
+        raise MIVFLError(
+            f"{path} must hold one token of at least {SHORTEST_TOKEN} ASCII characters, without "
+            "spaces. `openssl rand -hex 32` makes one."
+        )
+    return token.encode()
+
+
+def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach an address. Of names, only `localhost` counts.
+
+    >>> [is_loopback(host) for host in ("::1", "localhost", "0.0.0.0", "", "localhost.example")]
+    [True, True, False, False, False]
+    """
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _trust(context: ssl.SSLContext, path: Path) -> None:
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # so that one certificate can be pinned
+    try:
+        context.load_verify_locations(path)
+    except OSError as error:
+        raise MIVFLError(f"{path} holds no PEM certificate: {error.strerror}.") from None
