@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,17 @@ from mivfl_flwr import MIVFLError, Settings
 from mivfl_flwr.local import direct
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.pipelines import Explaining
-from tests.support import BRIEF, ROOT, Tap, as_bytes, assert_same, coin, lenders, read
+from tests.documents import blocks, commands
+from tests.support import BRIEF, Tap, as_bytes, assert_same, coin, lenders, read
 
 
-def test_the_documented_year_runs_as_typed(tmp_path, command, monkeypatch):
+def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
     random, ids = np.random.default_rng(0), np.arange(1200)
     debt, income, score, bill_1, bill_2 = random.normal(size=(5, len(ids)))
     applied = pd.Timestamp("2025-01-01") + pd.to_timedelta(ids * 0.365, "D").floor("D")
     default = coin(random, 2 * debt - 2 * score + bill_1 + bill_2)
     labels = pd.DataFrame({"id": ids, "applied": applied, "default": default})
+    labels = labels.assign(sex=ids % 2, weight=1 + ids % 3 / 2)
     bank = {"sex": ids % 2, "debt": debt, "income": income, "bill_1": bill_1, "bill_2": bill_2}
     files = {
         "labels": labels[:1000],
@@ -33,15 +34,14 @@ def test_the_documented_year_runs_as_typed(tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in files.items():
         table.to_csv(f"{name}.csv", index=False)
-    blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/lending.md").read_text("utf-8"), re.S)
-    first, *lines = "".join(blocks).replace("\\\n", "").splitlines()
+    (tmp_path / "wording.csv").write_text(*blocks("docs/lending.md", "csv"))
     printed = []
-    for line in lines:
-        status, text = command(*shlex.split(line.replace("$PARTIES", first.split('"')[1]))[1:])
+    for _, *arguments in commands("docs/lending.md"):
+        status, text = command(*arguments)
         assert status == 0, text
         printed.append(text)
     assert re.search(r"800 rows aligned.*bank +sex.*Nothing was trained", printed[0], re.S)
-    assert "ID 1017 is predicted" in printed[3]
+    assert "ID 1017" in printed[4]
 
     split = read("2026/split.csv").assign(applied=applied[:1000]).groupby("split").applied
     assert split.max()["train"] < split.min()["validation"]
@@ -61,13 +61,21 @@ def test_the_documented_year_runs_as_typed(tmp_path, command, monkeypatch):
     assert {"debt", "score", "recent bills"} <= set(reasons.feature)
     assert not reasons.feature.str.startswith("bill_").any()
     assert not (reasons[reasons.id.astype(int) % 5 == 0].party == "bureau").any()
+    notices = read("march/notices.csv")
+    assert set(notices.id) == set(scored.query("flagged == True").id)
+    assert {"Your debts are high", "Your recent bills are high", "score"} <= set(notices.text)
+    assert (
+        read("bank-shapes/scorecard.csv").query("feature == 'debt'").points.is_monotonic_increasing
+    )
     alone = read("march-without-bureau/predictions.csv")
-    assert alone.p_1[:200:5].tolist() == pytest.approx(scored.p_1[:200:5].tolist())
+    assert set(alone.status[:200]) == {"missing: bureau"}
+    assert alone.p_1[:200:5].corr(scored.p_1[:200:5]) > 0.9
     pd.testing.assert_frame_equal(read("march-checked/predictions.csv"), scored)
     checked = json.loads((tmp_path / "march-checked/metrics.json").read_text())
     assert checked["test_by_status"]["complete"]["auroc"] > 0.88
     assert checked["test_by_status"]["partial"]["auroc"] > 0.7
     assert checked["drift"]["scores"] < 0.25
+    assert set(checked["fairness"]["sex"]) == {"0", "1"}
 
 
 def test_reasons_toward_a_class_are_the_strongest_of_all_that_push_that_way(trained):

@@ -6,6 +6,7 @@ from typing import Any
 from simulations.experiments.assurance.decisions import LendingTrial
 from simulations.experiments.assurance.faithfulness import JudgeTrial
 from simulations.experiments.assurance.leakage import AuditTrial
+from simulations.experiments.assurance.notices import NoticeTrial
 from simulations.experiments.lab import Seeds
 from simulations.experiments.mivfl_paper import baselines
 from simulations.experiments.tables import ResultTable, means
@@ -79,6 +80,27 @@ def lending(seeds: Seeds) -> list[ResultTable]:
     ]
 
 
+def notices(seeds: Seeds) -> list[ResultTable]:
+    scorecard = (("method", "scorecard"),)
+    cases = {
+        "scorecard, arrears rising": [
+            NoticeTrial(CREDIT, seed, settings=scorecard, rising=True) for seed in seeds(3)
+        ],
+        "scorecard": [NoticeTrial(CREDIT, seed, settings=scorecard) for seed in seeds(3)],
+        "fast": [NoticeTrial(CREDIT, seed) for seed in seeds(3)],
+    }
+    figures = {
+        "AUROC": "auroc",
+        "notices citing arrears that are none (%)": "unfounded",
+        "citing noise (%)": "noise",
+        "rows whose risk falls with more arrears (%)": "lowered",
+        "reasons that survive retraining (%)": "same",
+        "those in notices (%)": "same_notices",
+    }
+    rows = {name: means(trials, figures.values()) for name, trials in cases.items()}
+    return [ResultTable("Notices", [*figures], rows, (4, 1, 1, 1, 1, 1))]
+
+
 def faithfulness(seeds: Seeds) -> list[ResultTable]:
     baselines.require_libraries()
     cases = {
@@ -101,5 +123,6 @@ def faithfulness(seeds: Seeds) -> list[ResultTable]:
 EXPERIMENTS: dict[str, Callable[[Seeds], Sequence[ResultTable]]] = {
     "privacy": privacy,
     "lending": lending,
+    "notices": notices,
     "faithfulness": faithfulness,
 }
