@@ -16,7 +16,10 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.report import terminal
 
 OUTPUT = f"{folders.COMPARISON}|{folders.DEMO}"
-PARTY_STATE = r"(training/)?\.?(party|scored|rows(-\d+)?|step-\d+)\.safetensors(\.\d+\.partial)?"
+PARTY_STATE = (
+    r"(training/)?\.?(party|scored|masks|rows(-\d+)?|step-\d+)"
+    r"\.(safetensors(\.\d+\.partial)?|lock)"
+)
 
 
 @dataclass(frozen=True)

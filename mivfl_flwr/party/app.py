@@ -38,7 +38,7 @@ def deployed_party(node_config: Mapping[str, object]) -> PartyClient:
         reading = Reading.among(node)
     except MIVFLError as error:
         raise PartyError(node["party"], f"In its --node-config: {error}") from None
-    return PartyClient(
+    client = PartyClient(
         node["party"],
         node["data"],
         node["state-dir"],
@@ -50,6 +50,8 @@ def deployed_party(node_config: Mapping[str, object]) -> PartyClient:
         policy=node.get("policy"),
         sketch_key=node.get("sketch-key"),
     )
+    client._party.on_node = True
+    return client
 
 
 def _refuse_slips(node: dict[str, str]) -> None:

@@ -20,8 +20,9 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         if keyed
         else "with NO KEY, so the server can rebuild much of a yes/no column"
     )
-    return {
+    leaving = {
         "runs": " and ".join(policy.actions) or "none",
+        "methods": "any" if policy.methods is None else " and ".join(policy.methods) or "none",
         "IDs": "all of them in the clear, if the coordinator asks"
         if policy.plain_ids
         else "blinded: the server learns which of its own IDs you hold, and how many you have",
@@ -46,6 +47,18 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         if policy.tags(keyed=keyed)
         else "none",
         "log": str(policy.log or "none is kept"),
+    }
+    if policy.methods != ("scorecard",):
+        return leaving
+    return leaving | {
+        "sketches": "4,096 bits of each column, under the parties' key"
+        if policy.sketches
+        else "none",
+        "outputs": "a logit for each row, under a mask that only the parties' sum removes",
+        "scores": f"the sizes of a row's {policy.max_k or 'k'} largest effects, in disguise",
+        "effects": "signed, for the columns that are given as reasons"
+        if policy.effects
+        else "none, which rules the scorecard out",
     }
 
 

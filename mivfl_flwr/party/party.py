@@ -48,6 +48,7 @@ class Party:
     policy: Policy
     key: SharedKey | None
     simulated: bool = False
+    on_node: bool = False  # a SuperNode with data of its own
     # What a process that outlives a message need not read again.
     _states: dict[str, PartyState] = field(default_factory=dict, init=False)
     _tables: dict[tuple[object, ...], "PartyData[Any]"] = field(default_factory=dict, init=False)
@@ -68,6 +69,11 @@ class Party:
                 return m.Present()
             case m.Hello(action="serve"):
                 raise MIVFLError("It scores live only under `mivfl serve-party`.")
+            case m.Hello(simulation=True) if self.on_node:
+                raise MIVFLError(
+                    "It is a real node, and the run is a simulation, whose noise anyone can repeat "
+                    "from the seed. Set `labels` and `target` in the run config, and no `data`."
+                )
             case m.Hello():
                 return self._welcome(instruction, request, state)
             case _ if isinstance(request, m.ExplainingRequest):
@@ -86,6 +92,7 @@ class Party:
                 reply = self._learner(snapshot.best.method).train(
                     instruction, snapshot, state.rows()
                 )
+                self._check_mask(instruction, reply, state)
                 state.after(instruction.step, snapshot)
                 return reply
 
@@ -221,7 +228,21 @@ class Party:
         finally:
             if m.ends_explaining(request):
                 state.forget(key)
+        self._check_mask(instruction, reply, state)
         return reply.model_copy(update=checks)
+
+    def _check_mask(self, instruction: m.Instruction, reply: m.Reply, state: PartyState) -> None:
+        """Let no mask cover two values, as it would if a database changed before a retry."""
+        masking = getattr(instruction.request, "masking", None)
+        if self.simulated or masking is None or not isinstance(reply, m.MaskedLogits):
+            return
+        training = isinstance(instruction.request, m.ScorecardRound)
+        use = (instruction.step, masking.binding) if training else (masking.nonces[self.name],)
+        if not state.cover(derive(*use), derive(digest(reply.masked)), training=training):
+            raise MIVFLError(
+                "It was asked to repeat a step, but its rows or the request have changed, and one "
+                "mask must not cover two answers. Run again, with resume=false if you are training."
+            )
 
     def _count(self, state: PartyState, ids: list[str]) -> None:
         if (cap := self.policy.max_scored) is not None and not state.count(ids, cap):

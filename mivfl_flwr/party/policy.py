@@ -104,8 +104,8 @@ class Policy(Choices):
             case m.GetWording():
                 self.require("effects", "the wording of reasons to leave")
                 cited = np.bincount(request.cited[:, 0], minlength=1).max()
-                if cited > m.MOST_ADVERSE:
-                    refuse(f"more than {m.MOST_ADVERSE} reasons in a notice", "max-k")
+                if cited > (most := min(m.MOST_ADVERSE, self.max_k or m.MOST_ADVERSE)):
+                    refuse(f"more than {most} reasons in a notice", "max-k")
             case m.Hello():
                 if request.method:
                     self._admit_method(request.method)

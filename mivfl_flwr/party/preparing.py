@@ -41,13 +41,17 @@ class Preparation:
         request, data, encoders = self._request, self._data, self._encoders
         ids, sketcher = self._sketching()
         columns = encoders if isinstance(encoders, list) else []
-        return m.Prepared(
+        reply = m.Prepared(
             features=data.features(encoders, ids, sketcher),
             excluded=[name for name in request.exclude if data.named(name)],
             points=sum(encoder.bins.points for encoder in columns if encoder.bins),
             sketched_exclusions=data.exclusions(request.exclude, ids, sketcher) if sketcher else [],
             notes=self._notes + data.notes(encoders, data.ids()),
         )
+        if self._learner.needs_keys:  # it uses no such sketch, in which large values stand out
+            for feature in reply.features + reply.sketched_exclusions:
+                feature.amounts = None
+        return reply
 
     def model(self, id_: str, party: str) -> PartyModel:
         request, (background, weights) = (

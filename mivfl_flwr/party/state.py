@@ -55,6 +55,15 @@ class ScoredRows(Stored):
     digests: Array  # (n,) of their IDs
 
 
+class UsedMasks(Stored):
+    """What a scorecard's masks have covered."""
+
+    FORMAT = "mivfl-party-masks"
+    VERSION = 1
+
+    answers: dict[str, int] = {}  # a digest of each, by a digest of its mask's use
+
+
 class PartyState:
     """One model's folder inside a party's state folder."""
 
@@ -134,6 +143,21 @@ class PartyState:
             if len(scored) < len(total) <= cap:
                 ScoredRows(digests=total).save(path)
         return len(total) <= cap
+
+    def cover(self, use: int, answer: int, *, training: bool) -> bool:
+        """Record a masked answer, and say whether it is the only one under that mask.
+
+        A read-only folder keeps no record.
+        """
+        from filelock import FileLock
+
+        path = (self._training if training else self._folder) / "masks.safetensors"
+        with suppress(OSError), FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE):
+            used = UsedMasks.load(path) if path.exists() else UsedMasks()
+            if used.answers.setdefault(str(use), answer) != answer:
+                return False
+            used.save(path)
+        return True
 
     def remember(self, key: int, rows: EncodedRows) -> None:
         """Keep the rows that are being explained, unless the folder is read-only."""

@@ -90,6 +90,7 @@ class Hello(Record):
     method: MethodName | None = None
     masks: bool = False  # whether sums will be masked, which takes a public key and a nonce
     seed: int = 0  # from which only a simulated party draws its secret
+    simulation: bool = False  # whether the server's noise will come from that seed too
 
 
 class RollCall(Record):
@@ -241,6 +242,7 @@ class ScorecardRound(Record):
     kind: Literal["scorecard-round"] = "scorecard-round"
     task: Task
     sums: Array | None  # in the first round: the party's sums with noise, still under its mask
+    receipt: Hex  # from its `EncryptedSums`
     noise: float  # the deviation of that noise
     weights: Array | None  # (training rows,)
     newton: NewtonStep  # its logits are noisy
@@ -490,6 +492,7 @@ class EncryptedSums(Record):
 
     kind: Literal["encrypted-sums"] = "encrypted-sums"
     products: Array
+    receipt: Hex  # a digest of the request, to which the mask is bound
 
 
 class MaskedLogits(Record):

@@ -6,7 +6,7 @@ from mivfl_flwr.report import wording
 from mivfl_flwr.report.wording import Metrics
 
 # How far an attack may lie above its floor, and still count as little.
-LABELS, MEDIAN_COLUMN, WORST_COLUMN = 0.01, 0.03, 0.12
+LABELS, RARE_CLASS, MEDIAN_COLUMN, WORST_COLUMN = 0.01, 0.12, 0.03, 0.12
 LITTLE, MORE = "little more than the result itself tells", "more than the result itself tells"
 
 SERVER_GETS = {
@@ -59,11 +59,13 @@ def _attacks(audit: Metrics) -> list[tuple[str, bool]]:
     found = []
     if labels := audit.get("labels"):
         little = labels["recovered"] - labels["floor"] <= LABELS
+        if rare := labels.get("rare_class"):  # all of which may be found at little gain in accuracy
+            little = little and rare["recovered"] - rare["floor"] <= RARE_CLASS
         text = (
             f"Of the labels, a party could learn {LITTLE if little else MORE}: {labels['party']} "
             f"reached {labels['measure']} {_against(labels['recovered'], labels['floor'])}."
         )
-        if rare := labels.get("rare_class"):
+        if rare:
             text += (
                 f" For the rare class {rare['name']!r}, of {rare['rows']:,} rows, it reached "
                 f"{_against(rare['recovered'], rare['floor'])}."

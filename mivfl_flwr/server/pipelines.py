@@ -102,7 +102,8 @@ class Training(Job):
     def _split(self, state: State) -> None:
         """Set the test rows aside. They are not named to a party until the model is saved."""
         rows, labels = HeldRows(**state.alignment.where(state.alignment.used)), self._labels
-        split = state.alignment.split = labels.split(rows.ids)
+        blind = state.deployed and self._method.masks
+        split = state.alignment.split = labels.split(rows.ids, blind=blind)
         taught = splits.sample(split, state.model.settings)
         if (count := taught.sum()) < (available := (split != TEST).sum()):
             text = (

@@ -136,6 +136,7 @@ class ScorecardFit(Record):
     points: dict[str, int] = {}  # in each party's bins
     digests: dict[str, str] = {}  # of each party's binned rows
     sums: ByParty = {}  # with noise, under the party's mask, until it has them
+    receipts: dict[str, str] = {}  # by which the party finds that mask again
     noise: dict[str, float] = {}  # their deviation
     mean: Array = EMPTY  # (C,): of the targets, with noise
     logits: Array = EMPTY  # (n, C): the noisy sum of the parties'

@@ -132,7 +132,8 @@ class Attacks:
         training = self.state.training
         result = views.result(self._predictions, self._targets(training))
         result = np.hstack([result, self._own_knowledge(training, self._predictions)])
-        messages = views.server_in_training(self.tap, training, party)
+        insider = self.models[self.own] if self.own else None
+        messages = views.server_in_training(self.tap, training, party, insider)
         return result, [np.hstack([result, messages])]
 
     @lru_cache(1)  # noqa: B019
@@ -150,10 +151,8 @@ class Attacks:
     def _at_party(self, party: str) -> tuple[Matrix, Matrix]:
         training = self.state.training
         own = self._columns(party, training)
-        told = training.spread(party, views.party_in_training(self.tap, party), np.nan)
-        logits = views.own_logits(self.models[party], self._inputs(party, training))
-        last = told[:, ~np.isnan(told).all(0)][:, -logits.shape[1] :] if logits.size else logits
-        return own, np.hstack([own, told, last - logits])
+        told = views.party_in_training(self.tap, self.models[party], training.held[party])
+        return own, np.hstack([own, training.spread(party, told, np.nan)])
 
     def _own_knowledge(self, rows: HeldRows, logits: Matrix) -> Matrix:
         """A label holder that runs a party also knows its columns, and the others' logit."""

@@ -57,7 +57,7 @@ def _from_sums(
     """
     first, logits = rounds[0], rounds[-1].newton.logits.astype(float)
     assert first.sums is not None
-    sums = label_sums.unmask(first.sums, len(taught), sums_mask(model, taught))
+    sums = label_sums.unmask(first.sums, len(taught), sums_mask(model, taught, first.receipt))
     matrix = additive.Basis(model.bins).matrix(unmuted(model, taught))
     weights = 1.0 if first.weights is None else first.weights[:, None]
     problem = additive.Problem(matrix, sums, first.task, 1, weights=weights)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.crypto import masks, ranking
 from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.models import scorecard
+from mivfl_flwr.party.learners.scorecard import under_masks
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.rows import HeldRows
@@ -33,13 +34,26 @@ def reasons(state: State) -> Matrix:
     return np.hstack([*table, np.abs(explained.effects[:, -1:])])
 
 
-def server_in_training(tap: Recorder, rows: HeldRows, party: str) -> Matrix:
+def sums_of_rounds(tap: Recorder, insider: PartyModel | None) -> list[Matrix]:
+    """Return each round's masked sum (n, C), less the noisy logits that an insider knows."""
+    sums = []
+    for number, step in enumerate(tap.steps):
+        request = next(iter(step.values()))[0]
+        if not isinstance(request, m.ScorecardRound) or request.left < 0:
+            continue
+        terms = {party: reply.masked for party, (_, reply) in step.items()}
+        if insider:
+            nothing = np.zeros(terms[insider.party].shape, np.int64)
+            terms[insider.party] = under_masks(insider, nothing, number, request.masking.binding)
+        sums.append(masks.total(terms.values()) / scorecard.FIXED_POINT)
+    return sums
+
+
+def server_in_training(
+    tap: Recorder, rows: HeldRows, party: str, insider: PartyModel | None
+) -> Matrix:
     """What the server got from a party of its prepared rows, or from all in a masked sum."""
-    sums = [
-        masks.total(reply.masked for _, reply in step.values()) / scorecard.FIXED_POINT
-        for step in tap.steps
-        if isinstance(step[party][0], m.ScorecardRound) and step[party][0].left >= 0
-    ]
+    sums = sums_of_rounds(tap, insider)
     outputs = [h for _, reply in tap.of(party, m.Train) for h in reply.outputs.values()]
     scores = [reply.scores for _, reply in tap.of(party, m.FitExplainer)]
     own = [
@@ -66,8 +80,9 @@ def server_in_explaining(tap: Recorder, rows: ExplainedRows, party: str, key: Ke
     return rows.spread(party, np.hstack(parts), np.nan)
 
 
-def party_in_training(tap: Recorder, party: str) -> Matrix:
-    """What a party was told of each of its prepared rows."""
+def party_in_training(tap: Recorder, model: PartyModel, held: NDArray[np.bool_]) -> Matrix:
+    """What a party was told of each of its prepared rows, or can work out from a joint logit."""
+    party = model.party
     prepare, told = tap.prepare(party)[0], []
 
     def scattered(rows: Any, values: NDArray[Any]) -> Matrix:
@@ -75,8 +90,8 @@ def party_in_training(tap: Recorder, party: str) -> Matrix:
         whole[rows] = values.reshape(whole[rows].shape)
         return whole
 
-    for asked, _ in tap.of(party, m.ScorecardRound):
-        told.append(scattered(prepare.training, asked.newton.logits))
+    for sums in (*sums_of_rounds(tap, None)[-1:], *sums_of_rounds(tap, model)):
+        told.append(scattered(prepare.training, sums[held][prepare.training]))
     for request, _ in tap.of(party, m.Train):
         if (part := request.predictors.get(m.ALL)) and part.feedback:
             arrays = [part.feedback.logits, part.feedback.jacobian, request.targets]
@@ -97,7 +112,7 @@ def own_logits(model: PartyModel, inputs: NDArray[Any]) -> Matrix:
 
 
 def _sizes(
-    step: dict[str, tuple[Any, Any]], rows: HeldRows, party: str, key: Key | None
+    step: dict[str, tuple[Any, Any]], rows: ExplainedRows, party: str, key: Key | None
 ) -> Iterator[Matrix]:
     """Yield where a party's sizes rank among all, and how far they lie from the smallest."""
     request, reply = step[party]
@@ -107,6 +122,16 @@ def _sizes(
     least = np.where(every > 0, every, every.max(initial=0)).min(1, keepdims=True)
     gaps, span = (np.log1p((s - least).astype(float)) for s in (reply.sizes, every.max(1)[:, None]))
     yield np.hstack([(every[:, None] > reply.sizes[..., None]).sum(2), gaps - span, gaps])
+    if request.flagged is None and rows.effects.shape[1] > 1:
+        yield _extrapolated(reply.sizes, every, rows.at(party, abs(rows.effects)))
+
+
+def _extrapolated(own: NDArray[Any], every: NDArray[Any], named: Matrix) -> Matrix:
+    """Guess sizes by the line through the first and last reason, whose true sizes are named."""
+    ranked = np.sort(every, 1)[:, ::-1]
+    first, last = ranked[:, :1], ranked[:, [named.shape[1] - 1]]
+    slope = (named[:, :1] - named[:, -1:]) / (first - last).clip(1)
+    return np.asarray((named[:, -1:] + slope * (own - last).astype(np.int64)).clip(0))
 
 
 def _batches(tap: Recorder, count: int, party: str) -> list[Matrix]:

@@ -5,6 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from mivfl_flwr.local import direct
+from mivfl_flwr.party.state import PartyState
+from mivfl_flwr.report import disclosure
+from simulations.audit import views
+from simulations.audit.recording import Recorder
 from tests.support import Federation, coin, noise
 
 
@@ -56,11 +61,23 @@ def test_a_label_holder_with_a_party_can_read_the_others_sketches(tmp_path, comm
     )
 
 
+def test_a_party_takes_its_own_noisy_logits_off_every_rounds_sum(tmp_path):
+    federation = two_parties(500)
+    job = federation.job(method="scorecard", rounds=3)
+    job.run(tap := Recorder(direct(federation.clients(tmp_path))))
+    models = [PartyState(tmp_path / p, job.state.model.id, p).model() for p in "ab"]
+    both, of_b, of_a = (np.array(views.sums_of_rounds(tap, model)) for model in (None, *models))
+    assert both == pytest.approx(of_a + of_b)
+    assert abs(np.corrcoef(of_a[-1].ravel(), of_b[-1].ravel())[0, 1]) < 0.3
+
+
 def test_solving_the_sums_finds_a_rare_class_in_a_wide_table(tmp_path, command, monkeypatch):
     monkeypatch.setattr("simulations.audit.attacks.infer", lambda *_: 0.0)  # the columns take long
     monkeypatch.setattr("mivfl_flwr.crypto.keys.Key.normal", lambda _, *shape: np.zeros(shape))
     random = np.random.default_rng(0)
     federation = Federation.of(np.arange(300) % 20 == 0, a=noise(random, 300, "x", 100))
-    rare = audited(command, tmp_path, federation, "--method=scorecard")["labels"]["rare_class"]
+    labels = audited(command, tmp_path, federation, "--method=scorecard")["labels"]
+    rare = labels["rare_class"]
+    assert disclosure.warnings({"labels": labels | {"floor": labels["recovered"]}})
     assert (rare["name"], rare["rows"]) == ("True", 10)
     assert rare["recovered"] > 0.7 > rare["floor"]  # which is what the noise is there for

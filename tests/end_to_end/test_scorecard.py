@@ -136,6 +136,9 @@ def test_small_wide_rare_and_leaky_tables_draw_warnings():
         said := str(train(Federation.of(y, a=wide), rounds=1).metrics["notes"])
     )
     assert "smallest class has only 26" in said
+    claims = np.where(np.arange(2000) % 100 == 0, 1000.0, 0) + random.random(2000)
+    model = train(Federation.of(claims, a=noise(random, 2000, "x", 2)), rounds=1)
+    assert "the amounts stand out in only" in str(model.metrics["notes"])
     federation = lenders(2000)
     bank, outcome = federation.tables["bank"], federation.labels.set_index("id")["y"]
     bank["written_off"] = (outcome[bank["id"]] == "default").to_numpy()

@@ -10,15 +10,17 @@ from mivfl_flwr import MIVFLError, PartyError, Policy, Settings
 from mivfl_flwr.crypto import label_sums, masks
 from mivfl_flwr.local import direct
 from mivfl_flwr.models import additive, scorecard
+from mivfl_flwr.party.app import deployed_party
 from mivfl_flwr.party.data.tables import TableData
-from mivfl_flwr.party.learners.scorecard import sums_mask
+from mivfl_flwr.party.disclosure import forecast
+from mivfl_flwr.party.learners.scorecard import sums_mask, unmuted
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.pipelines import Explaining, Training
 from mivfl_flwr.server.state import State
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import Tap, as_bytes, assert_same, lenders
+from tests.support import Federation, Tap, as_bytes, assert_same, lenders
 
 PRIVATE = {"method": "scorecard", "k": 3}
 
@@ -58,8 +60,7 @@ def test_a_run_takes_18_round_trips_and_no_array_that_a_party_gets_is_the_labels
     assert not any(isinstance(request, m.Train) for request in tap.requests("bank"))
 
 
-def test_the_sums_of_the_labels_reach_a_party_with_the_stated_noise(run):
-    federation, folder, job, tap = run
+def noise_on_sums(federation, folder, job, tap):
     model, training = (
         PartyState(folder / "bank", job.state.model.id, "bank").model(),
         job.state.training,
@@ -68,9 +69,14 @@ def test_the_sums_of_the_labels_reach_a_party_with_the_stated_noise(run):
         training.is_train
     ]
     first = next(r for r in tap.requests("bank") if isinstance(r, m.ScorecardRound))
-    sums = label_sums.unmask(first.sums, len(inputs), sums_mask(model, inputs))
-    exact = additive.Basis(model.bins).matrix(inputs).T @ training.targets[training.is_train]
-    assert np.std(sums - exact) == pytest.approx(first.noise, rel=0.25)
+    sums = label_sums.unmask(first.sums, len(inputs), sums_mask(model, inputs, first.receipt))
+    bins = additive.Basis(model.bins).matrix(unmuted(model, inputs))
+    return sums - bins.T @ training.targets[training.is_train]
+
+
+def test_the_sums_of_the_labels_reach_a_party_with_the_stated_noise(run):
+    first = next(r for r in run[3].requests("bank") if isinstance(r, m.ScorecardRound))
+    assert np.std(noise_on_sums(*run)) == pytest.approx(first.noise, rel=0.25)
     assert first.noise >= 1
     assert stats.kstest(first.sums.ravel() / label_sums.MODULUS, "uniform").pvalue > 1e-5
 
@@ -145,6 +151,91 @@ def test_noise_comes_from_secrets_and_repeats_only_for_the_same_job(tmp_path):
     elsewhere = sums(tmp_path / "other", label_secret=tmp_path / "one")
     assert abs(elsewhere.state.scorecard.logits - first.state.scorecard.logits).mean() > 0.2
     assert "2 different sets of sums" in str(elsewhere.results().metrics["notes"])
+
+
+def test_a_column_that_is_muted_in_one_run_does_not_show_its_noise_in_the_next(tmp_path):
+    federation, noises = lenders(), []
+    for keeper in ("bank", "bureau"):
+        job, tap = (
+            federation.job(rounds=1, keep=[keeper], **PRIVATE),
+            Tap(federation.clients(tmp_path)),
+        )
+        job.run(tap)
+        noises.append(noise_on_sums(federation, tmp_path, job, tap).ravel())
+    assert abs(np.corrcoef(noises)[0, 1]) < 0.5
+
+
+def test_another_split_with_the_same_run_of_labels_gets_other_noise(tmp_path):
+    federation, noises = Federation.of(np.arange(960) < 288, bank={"kind": np.arange(960) % 12}), []
+    for held_out in (0, 1):
+        parts = np.array(["train"] * 3 + ["test"], object)
+        parts[held_out] = "validation"
+        federation.labels["part"] = parts[np.arange(960) // 12 % 4]
+        job = federation.job(rounds=1, split_column="part", method="scorecard")
+        job.run(tap := Tap(federation.clients(tmp_path)))
+        noises.append(noise_on_sums(federation, tmp_path, job, tap))
+    assert abs(noises[0] - noises[1]).mean() > 0.3
+
+
+def test_the_sums_of_two_requests_have_two_masks(tmp_path):
+    federation = lenders(200)
+    job, exchange = federation.job(**PRIVATE), direct(federation.clients(tmp_path))
+    while job.stage.reply is not m.EncryptedSums:
+        job.step(exchange)
+    key, training = label_sums.LabelKey(), job.state.training
+    instruction, sums = m.Instruction.unpack(job.instructions()["bank"]), []
+    shape = int(training.is_train.sum()), job.state.scorecard.points["bank"]
+    for labels in (np.zeros((shape[0], 1)), np.eye(shape[0], 1)):  # they differ by one row's bins
+        instruction.request = m.SumLabels(public_key=key.public, targets=key.encrypt(labels))
+        reply = m.Answer.unpack(exchange({"bank": instruction.pack()})["bank"]).reply
+        sums.append(key.decrypt(reply.products, *shape, np.zeros(1)))
+    assert ((sums[1] - sums[0]) % label_sums.MODULUS > label_sums.SCALE).all()
+
+
+def test_a_retry_is_refused_if_a_table_without_a_date_has_changed(run):
+    federation, folder, job, _ = run
+    later = Explaining(job.state.model, job.state.explained.ids, None)
+    later.step(exchange := direct(federation.clients(folder)))
+    exchange(later.instructions())  # whose answers come too late
+    changed = federation.tables | {"bank": federation.tables["bank"].assign(debt=0.0)}
+    with pytest.raises(PartyError, match=r"'bank': .*one mask must not cover two answers"):
+        later.step(direct(Federation(federation.labels, changed).clients(folder)))
+    later.run(exchange)
+    assert_same(later.results(), job.results())
+
+
+def test_a_round_is_not_answered_twice_with_other_weights(tmp_path):
+    federation = lenders(200)
+    job, clients = federation.job(**PRIVATE), federation.clients(tmp_path)
+    while not job.state.training.losses:
+        job.step(direct(clients))
+    direct(clients)(job.instructions())
+    with pytest.raises(PartyError, match="one mask must not cover two answers"):
+        job.step(tampering(clients, m.ScorecardRound, setting("left", lambda _: 0)))
+
+
+def test_a_deployments_split_says_nothing_of_the_labels(tmp_path):
+    federation, splits = lenders(), []
+    for labels in (federation.labels["y"], federation.labels["y"].to_numpy()[::-1]):
+        job = deployed(Federation(federation.labels.assign(y=labels), federation.tables))
+        job.step(direct(federation.clients(tmp_path)))
+        splits.append(job.state.alignment.split)
+    assert np.array_equal(*splits)
+
+
+def test_a_real_node_refuses_a_run_whose_noise_comes_from_the_seed(nodes):
+    clients = {node["party"]: deployed_party(node) for node in nodes}
+    with pytest.raises(PartyError, match="a real node, and the run is a simulation"):
+        lenders().job(alignment="psi", **PRIVATE).step(direct(clients))
+
+
+def test_nothing_leaves_that_the_method_does_not_use(tmp_path):
+    federation = lenders()
+    federation.job(rounds=2, cutoff=0.5, **PRIVATE).run(tap := Tap(federation.clients(tmp_path)))
+    request, reply = tap.requests("bank")[-2], tap.replies("bank")[-2]
+    assert reply.sizes[request.flagged].all()
+    assert not reply.sizes[~request.flagged].any()
+    assert all(feature.amounts is None for feature in tap.replies("bank")[2].features)
 
 
 def tampering(clients, kind, change):
@@ -231,6 +322,10 @@ def test_a_policy_limits_the_methods_and_the_reasons(tmp_path):
     assert job.results().metrics["k"] == job.results().notices["rank"].max() == 2
     with pytest.raises(PartyError, match=r"`max-k`.*more than 2 reasons"):
         Explaining(job.state.model, None, 3).run(exchange)
+    assert "under a mask" in forecast(policy, keyed=False, opted_out=0)["outputs"]
+    three = m.GetWording(ids=["c1"], cited=np.array([[0, 0], [0, 1], [0, 2]]))
+    with pytest.raises(MIVFLError, match=r"`max-k`.*more than 2 reasons in a notice"):
+        policy.admit(three, by_position=False, keyed=False)
 
 
 @pytest.mark.usefixtures("inside_a_run")

@@ -45,12 +45,13 @@ class ScorecardLearner(Learner):
         matrix = basis.matrix(unmuted(model, rows.inputs))
         taught = matrix[rows.training]
         if isinstance(request, m.SumLabels):
-            key = sums_mask(model, rows.inputs[rows.training])
+            receipt = digest(request.public_key, request.targets)
+            key = sums_mask(model, rows.inputs[rows.training], receipt)
             try:
                 products = label_sums.multiply(request.public_key, request.targets, taught, key)
             except ValueError as error:
                 raise MIVFLError(f"The encrypted labels cannot be used: {error}.") from None
-            return m.EncryptedSums(products=products)
+            return m.EncryptedSums(products=products, receipt=receipt)
         if not isinstance(request, m.ScorecardRound):
             raise MIVFLError(f"Its method has no step {request.kind!r}.")
 
@@ -61,14 +62,14 @@ class ScorecardLearner(Learner):
         if request.left < 0:
             points = _points(model, rows.inputs[~rows.training]).sum(1)
             worth = _worth(problem, scorecard.POINT * model.networks[m.ALL]["points"], logits)
-            return m.MaskedLogits(masked=_masked(model, points, request.masking, *use), worth=worth)
+            whole = _spread(points, request.masking.held)
+            return m.MaskedLogits(masked=under_masks(model, whole, *use), worth=worth)
         before = (snapshot.additive or basis.start(model.logits)).times(request.newton.stretch)
         snapshot.additive = additive.step(basis, before, problem, logits, last=not request.left)
         weights = basis.weights(snapshot.additive.coefficients)
         model.networks[m.ALL] = {"points": scorecard.to_points(weights)}
         noisy = _with_noise(model, matrix @ weights, request.masking.held, instruction.step)
-        everywhere = m.Masking(held=np.ones(len(noisy), bool))
-        return m.MaskedLogits(masked=_masked(model, noisy, everywhere, *use), notes=notes)
+        return m.MaskedLogits(masked=under_masks(model, noisy, *use), notes=notes)
 
     def explain(
         self, request: m.ExplainingRequest, model: PartyModel, inputs: NDArray[Any]
@@ -81,7 +82,8 @@ class ScorecardLearner(Learner):
                 # Parties that may lack rows are not asked about the same IDs.
                 rows = [] if model.partial else request.ids
                 use = (sorted(masking.nonces.items()), rows)
-                return m.MaskedLogits(masked=_masked(model, points.sum(1), masking, *use))
+                whole = _spread(points.sum(1), masking.held)
+                return m.MaskedLogits(masked=under_masks(model, whole, *use))
             case m.GetSizes():
                 return reasons.sizes(request, model, points, inputs)
             case m.NameReasons():
@@ -89,9 +91,13 @@ class ScorecardLearner(Learner):
         raise MIVFLError(f"Its method has no step {request.kind!r} without masks.")
 
 
-def sums_mask(model: PartyModel, taught: NDArray[Any]) -> Key:
-    """Return the key of the mask on the label sums of these training rows (n, d)."""
-    return model.keys.own_key.derive("label sums", model.model, digest(taught))
+def sums_mask(model: PartyModel, taught: NDArray[Any], receipt: str) -> Key:
+    """Return the key of the mask on the label sums of these training rows (n, d).
+
+    Under one mask, the sums of two sets of labels would give the rows away by their difference.
+    """
+    rows = digest(unmuted(model, taught))
+    return model.keys.own_key.derive("label sums", model.model, rows, receipt)
 
 
 def _problem(
@@ -102,7 +108,7 @@ def _problem(
     if (masked := request.sums) is not None:
         if masked.dtype != np.uint64 or masked.shape != (taught.shape[1], model.logits):
             raise MIVFLError("Its sums of the labels came back in the wrong shape.")
-        key = sums_mask(model, rows.inputs[rows.training])
+        key = sums_mask(model, rows.inputs[rows.training], request.receipt)
         snapshot.label_sums = label_sums.unmask(masked, count, key)
         if abs(snapshot.label_sums).max() > 10 * (count * np.mean(weights) + request.noise):
             raise MIVFLError("Its sums of the labels came back damaged.")
@@ -137,10 +143,8 @@ def _with_noise(
     return np.asarray(np.rint(noisy * scorecard.FIXED_POINT), np.int64)
 
 
-def _masked(
-    model: PartyModel, values: scorecard.Points, masking: m.Masking, *use: Any
-) -> masks.Masked:
-    whole = _spread(values, masking.held)
+def under_masks(model: PartyModel, whole: scorecard.Points, *use: Any) -> masks.Masked:
+    """Hide the party's values (n, C) for all parties' rows."""
     return masks.mask(whole, model.party, model.keys.pair_keys, len(whole), *use)
 
 

@@ -17,7 +17,10 @@ def sizes(request: m.GetSizes, model: PartyModel, points: Points, inputs: NDArra
     """Disguise the sizes of the party's own top k. `points` are its cells': (n, d, C)."""
     _, _, best, jitter = _best(request, model, points, inputs)
     key = model.keys.common_key.derive("sizes", model.model)
-    return m.Sizes(sizes=ranking.disguise(key, request.ids, best, jitter))
+    disguised = ranking.disguise(key, request.ids, best, jitter)
+    if request.flagged is not None:  # sizes that are known to be 0 would show where it starts
+        disguised[~request.flagged] = 0
+    return m.Sizes(sizes=disguised)
 
 
 def named(

@@ -175,18 +175,25 @@ class Labels:
             if n < 3
         ]
 
-    def split(self, ids: Sequence[str]) -> NDArray[np.int8]:
-        """Assign each row to TRAIN, VALIDATION or TEST."""
+    def split(self, ids: Sequence[str], *, blind: bool = False) -> NDArray[np.int8]:
+        """Assign each row to TRAIN, VALIDATION or TEST.
+
+        Each class is cut at its own place in the seed's order, so a party that knows the seed
+        can read the labels of the rows between two cuts. A `blind` split ignores the labels.
+        """
         if len(ids) < FEWEST_ROWS:
             raise MIVFLError(
                 f"Only {len(ids)} labelled IDs are common to all parties, and training needs "
                 f"{FEWEST_ROWS}. Check that the files write their IDs the same way."
             )
-        labels = np.zeros(len(ids)) if self._task == "regression" else self.of(ids)
+        labels = np.zeros(len(ids)) if blind or self._task == "regression" else self.of(ids)
         strata = np.unique(labels, return_inverse=True)[1]
         if self._split_column is None:
-            return splits.at_random(strata, self._settings)
-        split = self._split_column.split(ids, strata)
+            split = splits.at_random(strata, self._settings)
+            if not blind:
+                return split
+        else:
+            split = self._split_column.split(ids, strata)
         if len(set(self.of(list(compress(ids, split == TRAIN))))) < 2:
             raise MIVFLError(
                 f"{self._where} has a single value in the training rows of that split."

@@ -47,6 +47,7 @@ class Align(Stage[m.Welcome]):
             method=settings.method,
             masks=self.masks,
             seed=settings.seed,
+            simulation=self.masks and action == "train" and not state.deployed,
         )
         return dict.fromkeys(state.present, hello)
 

@@ -38,9 +38,7 @@ def privacy(seeds: Seeds) -> list[ResultTable]:
         "explaining": "server, explaining",
         "parties": "a party",
     }
-    columns = {
-        f"{a}.{n}": f"{name}: {n}" for a, name in attacks.items() for n in ("median", "worst")
-    }
+    columns = {"floor": "median floor", "median": "median over it", "worst": "most over it"}
     return [
         ResultTable(
             "Labels",
@@ -48,11 +46,17 @@ def privacy(seeds: Seeds) -> list[ResultTable]:
             {name: means(trials, labels) for name, trials in cases.items()},
             3,
         ),
-        ResultTable(
-            "Columns: how far over the floor",
-            [*columns.values()],
-            {name: means(trials, columns) for name, trials in cases.items()},
-            2,
+        *(
+            ResultTable(
+                f"Columns: {title}",
+                [*columns.values()],
+                {
+                    n: means(trials, [f"{attack}.{c}" for c in columns])
+                    for n, trials in cases.items()
+                },
+                3,
+            )
+            for attack, title in attacks.items()
         ),
     ]
 

@@ -47,7 +47,7 @@ class AuditTrial(VerticalTrial):
         rare = {
             f"rare.{key}": value for key, value in (found["labels"]["rare_class"] or {}).items()
         }
-        figures: Figures = {"auroc": auroc} | found["labels"] | rare
+        figures: Figures = {"auroc": auroc, "findings": found} | found["labels"] | rare
         attacks = {when: [c[when] for c in found["columns"]] for when in ("training", "explaining")}
         for name, columns in (attacks | {"parties": found["between_parties"]}).items():
             table = pd.DataFrame(columns)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.crypto import label_sums
 from mivfl_flwr.crypto.keys import Key, digest
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.models.scorecard import ROWS_PER_POINT
 from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.protocol import messages as m
@@ -48,9 +49,9 @@ class SumLabelsOnce(Stage[m.EncryptedSums]):
             more = rare or model.rows >= LONG or _crowded(state, party)
             columns = len(model.positions(party))
             fit.noise[party] = heaviest * (max(1, math.sqrt(columns) / 2) if more else 1)
-        targets = _targets(state)
-        noise = _noise_key(state, "mean", training.ids, digest(targets)).normal(targets.shape[1])
-        total = targets.sum(0) + max(fit.noise.values()) * noise
+        targets, deviation = _targets(state), max(fit.noise.values())
+        noise = _noise_key(state, "mean", deviation).normal(targets.shape[1])
+        total = targets.sum(0) + deviation * noise
         fit.mean = total / (
             model.rows if training.weights is None else training.weights[training.is_train].sum()
         )
@@ -78,12 +79,14 @@ class SumLabelsOnce(Stage[m.EncryptedSums]):
 
     def absorb(self, state: State, replies: Mapping[str, m.EncryptedSums]) -> bool:
         """The same job gets the same noise, and any change to it gets all new noise."""
-        fit, labels = state.scorecard, digest(_targets(state))
-        releases = {}
+        model, fit, releases = state.model, state.scorecard, {}
         for party, reply in replies.items():
-            job = (state.training.ids_at(party), labels, fit.digests[party], fit.noise[party])
+            # A muted column's sums are noise alone, which would come off another run's.
+            muted = [model.columns[i].muted for i in model.positions(party)]
+            job = (digest(state.training.held[party]), fit.digests[party], muted, fit.noise[party])
             key, points = _noise_key(state, party, *job), fit.points[party]
-            noise = fit.noise[party] * key.normal(points, state.model.target.logits)
+            noise = fit.noise[party] * key.normal(points, model.target.logits)
+            fit.receipts[party] = reply.receipt
             fit.sums[party] = self._key.decrypt(reply.products, _rows(state, party), points, noise)
             releases[party] = key.derive("release").secret[:8].hex()
         if state.deployed:
@@ -102,11 +105,13 @@ def _targets(state: State) -> NDArray[Any]:
 
 
 def _noise_key(state: State, *job: Any) -> Key:
-    settings = state.model.settings
+    """Return a key that changes with the rows, their split and their labels, and with `job`."""
+    settings, training = state.model.settings, state.training
     secret = (
         Secret.open(settings.secret_file).key if state.deployed else f"simulation {settings.seed}"
     )
-    return Key(secret.encode()).derive("label sums", *job)
+    labels = digest(training.is_train, _targets(state))
+    return Key(secret.encode()).derive("label sums", training.ids, labels, *job)
 
 
 def _rows(state: State, party: str) -> int:
@@ -124,9 +129,11 @@ def _crowded(state: State, party: str) -> bool:
 
 
 def _rarest(state: State) -> float:
-    """Count the training rows of the smallest class."""
+    """Count the training rows of the smallest class, or the few that carry an amount's variance."""
     if state.model.target.task == "regression":
-        return math.inf
+        squares = state.training.targets[state.training.is_train].clip(-CLIP, CLIP) ** 2
+        rows = float(squares.sum() ** 2 / (squares**2).sum().clip(1e-12))
+        return rows if rows < RARE_SHARE * state.model.rows else math.inf
     counts = state.training.targets[state.training.is_train].sum(0)
     return float(min(counts.min(), state.model.rows - counts.max()))
 
@@ -140,7 +147,9 @@ def _warnings(state: State) -> list[Note]:
         if _crowded(state, party) or _rows(state, party) < SMALL
     ][:1]
     if (rarest := _rarest(state)) < RARE_ROWS:
-        causes.append(f"the smallest class has only {max(rarest, 0):.0f} training rows")
+        amounts = state.model.target.task == "regression"
+        few = "the amounts stand out in" if amounts else "the smallest class has"
+        causes.append(f"{few} only {max(rarest, 0):.0f} training rows")
     text = (
         f"the labels may not be safe: {', and '.join(causes)}. Parties can then work some out "
         "from their sums. `mivfl audit` measures how many."
@@ -153,7 +162,7 @@ def _count(state: State, releases: Mapping[str, str]) -> list[Note]:
     path, notes = state.model.settings.secret_file, []
     secret = Secret.open(path)
     for party, release in releases.items():
-        known = secret.releases.setdefault(state.model.target.name, {}).setdefault(party, [])
+        known = secret.releases.setdefault(fold(state.model.target.name), {}).setdefault(party, [])
         known += [] if release in known else [release]
         if len(known) > 1:
             text = (

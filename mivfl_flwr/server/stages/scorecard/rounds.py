@@ -98,6 +98,7 @@ def _requests(
         party: m.ScorecardRound(
             task=model.target.task,
             sums=fit.sums.get(party),
+            receipt=fit.receipts[party],
             noise=fit.noise[party],
             weights=None if weights is None else taught.at(party, weights),
             newton=m.NewtonStep(stretch=factor, logits=taught.at(party, logits)),
