@@ -33,6 +33,7 @@ class ISIClassifier(ClassifierMixin, BaseISI):  # type: ignore[misc]
             It may be changed after fitting.
         validation_fraction: The share of rows held out for that choice.
         device: Where to train. "auto" takes CUDA if there is one. Predicting uses the CPU.
+            A fit on CUDA repeats only under `torch.use_deterministic_algorithms`.
         random_state: Seeds the validation rows and the network.
 
     Attributes:

@@ -23,6 +23,8 @@ from mivfl_flwr.io.storage import DRAFT
 from mivfl_flwr.io.tables.frames import require_same_order
 from mivfl_flwr.local import side_by_side
 from mivfl_flwr.models.networks import Body
+from mivfl_flwr.models.own_head import HeadNetwork
+from mivfl_flwr.models.selection import MaskSampler
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.report.views import Views
@@ -63,8 +65,15 @@ class Model(Explanation):
     `train` and `load` make one. It works on a private copy of a run's folder.
     """
 
-    def __init__(self, run: Path, networks: Networks | None, parties: Tables | None = None) -> None:
-        self._model, self._networks, results = load_model(run), networks or {}, Results.read(run)
+    def __init__(
+        self,
+        run: Path,
+        networks: Networks | None,
+        parties: Tables | None = None,
+        head_network: HeadNetwork | None = None,
+    ) -> None:
+        self._model = load_model(run).with_head(head_network)
+        self._networks, results = networks or {}, Results.read(run)
         self._folder = Path(tempfile.mkdtemp(prefix="mivfl-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         with folders.writing_in(self._folder):
@@ -187,6 +196,8 @@ def train(
     reading: Mapping[str, Reading] | None = None,
     networks: Networks | None = None,
     policies: Mapping[str, str | Path] | None = None,
+    head_network: HeadNetwork | None = None,
+    mask_sampler: MaskSampler | None = None,
     **settings: Any,
 ) -> Model:
     """Train across the parties' tables. Keywords are the fields of `Settings`.
@@ -194,6 +205,7 @@ def train(
     `reading` gives options by party, or for "labels". `networks` gives parties' own modules,
     and `policies` their policy files. `id_column` may likewise differ by table. With
     `id_column=None`, all tables must list the same rows in the same order.
+    `head_network` and `mask_sampler` replace parts of the server: see docs/extending.md.
 
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
@@ -211,7 +223,15 @@ def train(
     if id_column is None:
         require_same_order({LABELS: labels, **parties})
     job = Training(
-        labels, target, parties, keys[LABELS], Settings(**settings), None, reading.get(LABELS)
+        labels,
+        target,
+        parties,
+        keys[LABELS],
+        Settings(**settings),
+        None,
+        reading.get(LABELS),
+        head_network=head_network,
+        mask_sampler=mask_sampler,
     )
     for name in names:
         file = FileOptions(
@@ -227,15 +247,17 @@ def train(
         if types := frames.label_types(labels, job.state.model.target):
             job.state.model.files[frames.LABEL_TYPES] = types
         job.write(Path(folder))
-        return Model(Path(folder), networks, parties)
+        return Model(Path(folder), networks, parties, head_network)
 
 
-def load(run: str | Path, *, networks: Networks | None = None) -> Model:
+def load(
+    run: str | Path, *, networks: Networks | None = None, head_network: HeadNetwork | None = None
+) -> Model:
     """Open a run that `Model.save` or `mivfl train` wrote, with any networks that it had.
 
     A deployment's run opens too, but cannot score new rows: its parties' shares are elsewhere.
     """
-    model = Model(Path(run), networks)
+    model = Model(Path(run), networks, head_network=head_network)
     if elsewhere := model._elsewhere():
         logger.warning("%s", elsewhere)
     return model

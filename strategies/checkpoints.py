@@ -21,7 +21,7 @@ class Checkpoint:
     def resume(self) -> None:
         """Take up an interrupted run's state, if there is one."""
         if self._path.exists():
-            state = self._job.state = State.load(self._path)
+            self._job.resume(state := State.load(self._path))
             log(INFO, "Resuming model %s after step %d", state.model.id, state.step)
 
     def store(self) -> None:

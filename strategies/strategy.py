@@ -24,10 +24,12 @@ from mivfl_flwr.config.settings import (
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.protocol.messages import ALL, Instruction, Request
+from mivfl_flwr.models.own_head import HeadNetwork
+from mivfl_flwr.models.selection import MaskSampler
+from mivfl_flwr.protocol.messages import ALL, Request
 from mivfl_flwr.records import Packet
 from mivfl_flwr.report.views import Views
-from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.job import Job, rewritten
 from mivfl_flwr.server.model import load_model
 from mivfl_flwr.server.pipelines import Explaining, Training
 
@@ -82,6 +84,8 @@ class MIVFLStrategy(Strategy):
             the timeout of `start` if that is less.
         checkpoints: A folder in which to keep the state until the result is saved. The
             same job, started again, goes on from there unless `resume` is false.
+        head_network: Builds your own module, to join the parties' embeddings.
+        mask_sampler: Your own draw of k columns for each training row.
     """
 
     def __init__(
@@ -97,9 +101,21 @@ class MIVFLStrategy(Strategy):
         wait: float | None = None,
         checkpoints: str | Path | None = None,
         resume: bool = True,
+        head_network: HeadNetwork | None = None,
+        mask_sampler: MaskSampler | None = None,
     ) -> None:
-        chosen = settings or Settings()
-        job = Training(labels, target, parties, id_column, chosen, dataset, reading, deployed=True)
+        job = Training(
+            labels,
+            target,
+            parties,
+            id_column,
+            settings or Settings(),
+            dataset,
+            reading,
+            deployed=True,
+            head_network=head_network,
+            mask_sampler=mask_sampler,
+        )
         self._adopt(job, wait, checkpoints, resume)
 
     @classmethod
@@ -115,13 +131,15 @@ class MIVFLStrategy(Strategy):
         parties: Iterable[str | int] | None = None,
         alignment: Alignment = DEPLOYED_ALIGNMENT,
         wait: float | None = None,
+        head_network: HeadNetwork | None = None,
     ) -> Self:
         """Return a strategy that explains `ids` with a saved model.
 
         With plain alignment, or by position, no `ids` means all common rows. `toward` asks for
         reasons for one outcome, `labels` scores the result, and `parties` names those present.
+        A model that was trained with a `head_network` needs it again.
         """
-        model = load_model(run)
+        model = load_model(run).with_head(head_network)
         job = Explaining(
             model,
             ids,
@@ -308,16 +326,7 @@ class MIVFLStrategy(Strategy):
             raise MIVFLError(f"{method} was given other arrays than the last round's. {READ_ONLY}")
 
     def _instructions(self) -> dict[str, Packet]:
-        packets = self._job.instructions()
-        if not self._job.state.step:
-            return packets
-        for party, packet in packets.items():
-            instruction = Instruction.unpack([array.copy() for array in packet])
-            request = self.configure_request(party, instruction.request)
-            if type(request) is not type(instruction.request):
-                raise MIVFLError("configure_request must return a request of the kind that it got.")
-            packets[party] = instruction.model_copy(update={"request": request}).pack()
-        return packets
+        return rewritten(self._job.instructions(), self.configure_request, "configure_request")
 
     def _configure(self, category: str, server_round: int, grid: Grid) -> list[Message]:
         self._started = True

@@ -1,5 +1,6 @@
 """Small federations with a known answer, and ways to run them."""
 
+import re
 import subprocess
 import sysconfig
 from dataclasses import dataclass
@@ -137,6 +138,13 @@ def mivfl(*arguments, home):
     command = [Path(sysconfig.get_path("scripts"), "mivfl"), *map(str, arguments)]
     environment = {**offline_environment(home), "COLUMNS": "200"}
     return subprocess.run(command, env=environment, cwd=home, capture_output=True, text=True)
+
+
+def example(containing):
+    """Return the one block of code in docs/extending.md that holds some text."""
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
+    (block,) = (block for block in blocks if containing in block)
+    return block
 
 
 def read(path):

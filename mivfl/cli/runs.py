@@ -104,6 +104,10 @@ def audit(
     own: Annotated[
         str | None, typer.Option(metavar="NAME", help="A party that the label holder runs itself.")
     ] = None,
+    defence: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="Your function that changes what parties get."),
+    ] = None,
     files: FileFlags,
     engine: Annotated[
         Literal["local"], typer.Option(help="Every engine sends the same.")
@@ -123,7 +127,7 @@ def audit(
         terminal.progress_bars() as report,
         folders.drafted(out, folders.RUN, overwrite=overwrite) as draft,
     ):
-        audit(config, own, draft, report)
+        audit(config, own, draft, report, defence)
     summarise(out)
 
 

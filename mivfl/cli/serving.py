@@ -60,10 +60,15 @@ def serve(
     party_ca: Annotated[Path | None, _secure("The parties' certificates or authorities.")] = None,
     party_cert: Annotated[Path | None, _secure("To show the parties. Default: --cert.")] = None,
     party_key: Annotated[Path | None, _secure("The key of --party-cert.")] = None,
+    head_network: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="The model's own head, if it was given one."),
+    ] = None,
     *,
     files: FileFlags,
 ) -> None:
     """Answer `POST /v1/explain` with predictions and reasons, in milliseconds."""
+    from mivfl_flwr.imports import imported
     from mivfl_flwr.server import absence
     from mivfl_flwr.server.model import load_model
     from mivfl_flwr.serving import security
@@ -84,6 +89,8 @@ def serve(
     tls = security.connecting(security.Identity(shown, shown_key), party_ca) if shown else None
 
     model, named = load_model(run), party_files(party)
+    if head_network:
+        model.with_head(imported(head_network, "head-network"))
     absence.away(model, named["parties"])
     options, homes = files.by_file(named["parties"]), _state_dirs(state_dir, named["parties"])
     links: dict[str, Link] = {}

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from mivfl_flwr.models.networks import WIDTH, Body, through
 from mivfl_flwr.models.rows import Rows
+from mivfl_flwr.models.tensors import own_copy
 
 DEPTH = 16  # of a word's embedding
 FILTERS = 16
@@ -27,7 +28,7 @@ class TextPredictor(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(words + 1, DEPTH)
         self.salience = nn.Buffer(torch.ones(words + 1, 1))
-        self.body = body(DEPTH, WIDTH) if body else None
+        self.body = own_copy(body(DEPTH, WIDTH)) if body else None
         if body is None:
             self.convolve = nn.Linear(3 * DEPTH, FILTERS, bias=False)
         self.last = nn.Linear(DEPTH + (WIDTH if body else FILTERS), logits + embedding)

@@ -5,12 +5,14 @@ and a feature's inputs are masked as one. Zero means "nothing known" for every i
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.models.tensors import own_copy
 
 WIDTH = 64
 REPRESENTATION = 8
@@ -80,7 +82,7 @@ class OwnPredictor(nn.Module):
 
     def __init__(self, groups: Tensor, logits: int, embedding: int, body: Body) -> None:
         super().__init__()
-        self.body = body(len(groups), WIDTH)
+        self.body = own_copy(body(len(groups), WIDTH))
         self.last = nn.Linear(WIDTH + len(groups), logits + embedding)
         self.absent = nn.Linear(int(groups.max()) + 1, WIDTH, bias=False)
         self.contrast = nn.Buffer(torch.zeros(len(groups), logits + embedding))
@@ -95,7 +97,12 @@ class OwnPredictor(nn.Module):
 
 def through(body: nn.Module, inputs: Tensor) -> Tensor:
     """Run a module that may be the user's: (n, ...) -> (n, WIDTH)."""
-    hidden: Tensor = body(inputs) if len(inputs) else inputs.new_zeros(0, WIDTH)
+    # cuDNN can differentiate a recurrent layer only in training mode. torch's own kernels always.
+    without_cudnn = torch.is_grad_enabled() and any(
+        isinstance(part, nn.RNNBase) and not part.training for part in body.modules()
+    )
+    with torch.backends.cudnn.flags(enabled=False) if without_cudnn else nullcontext():
+        hidden: Tensor = body(inputs) if len(inputs) else inputs.new_zeros(0, WIDTH)
     if (found := getattr(hidden, "shape", None)) != (len(inputs), WIDTH):
         raise MIVFLError(
             f"network(inputs, outputs) must build a module that returns (rows, outputs), here "

@@ -1,5 +1,7 @@
 """Repeatable torch computations, and the way between arrays and modules."""
 
+import copy
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -45,9 +47,37 @@ def _on(name: str, seed: int) -> Iterator[None]:
     if (name := "cuda:0" if name == "cuda" else name) not in gpus:
         raise MIVFLError(f"There is no device {name!r}. Choose from {['cpu', *gpus]}.")
     device = torch.device(name)
-    with torch.random.fork_rng([device]), torch.cuda.device(device), device:
+    with torch.random.fork_rng([device]), torch.cuda.device(device), device, _deterministic():
         torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """Have CUDA use kernels that repeat their results, and warn of any operation without one."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    mode, benchmark = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    torch.set_deterministic_debug_mode(mode or "warn")
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        torch.backends.cudnn.benchmark = benchmark
+
+
+def own_copy(module: nn.Module) -> nn.Module:
+    """Copy a user's module to the device in use.
+
+    It may have been built beforehand. Then it lies elsewhere, and all predictors would share it.
+    """
+    derived = {  # such as the weight under `spectral_norm`, which torch refuses to copy
+        id(value): value.detach()
+        for part in module.modules()
+        for value in vars(part).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(module, derived).to(torch.get_default_device())
 
 
 def weights_of(module: nn.Module) -> dict[str, NDArray[Any]]:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from mivfl_flwr.models.networks import WIDTH, Body, through
+from mivfl_flwr.models.tensors import own_copy
 
 SMALLEST_SIDE = 8  # of the last map of features
 
@@ -26,7 +27,7 @@ class ImagePredictor(nn.Module):
     ) -> None:
         super().__init__()
         self.shape, self.order = shape, pixels.argsort()
-        self.body = body(shape[2], WIDTH) if body else _convolutions(*shape)
+        self.body = own_copy(body(shape[2], WIDTH)) if body else _convolutions(*shape)
         self.absent = nn.Linear(int(groups.max()) + 1, WIDTH, bias=False)
         self.last = nn.Linear(WIDTH, logits + embedding)
         for weight in (self.last.weight[:logits], self.last.bias, self.absent.weight):

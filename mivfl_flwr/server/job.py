@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mivfl_flwr.errors import PartyError
+from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.models.tensors import repeatable
 from mivfl_flwr.notes import Note
@@ -21,6 +21,9 @@ from mivfl_flwr.server.state import State
 
 Exchange = Callable[[dict[str, Packet]], Mapping[str, Packet]]
 """The one seam to the parties: send each its packet, and get each one's answer."""
+
+Rewrite = Callable[[str, m.Request], m.Request]
+"""A user's change to what a party, given by name, is asked."""
 
 
 class Job(ABC):
@@ -157,6 +160,18 @@ class Job(ABC):
         self.results().write(folder)
         if len(self.results().predictions.columns):
             write_report(self.results(), folder)
+
+
+def rewritten(packets: dict[str, Packet], rewrite: Rewrite, name: str) -> dict[str, Packet]:
+    """Pass a copy of each request through `rewrite`, but for the first, whose party is unknown."""
+    changed = {}
+    for party, packet in packets.items():
+        instruction = m.Instruction.unpack([array.copy() for array in packet])
+        request = rewrite(party, instruction.request) if instruction.step else instruction.request
+        if type(request) is not type(instruction.request):
+            raise MIVFLError(f"{name} must return a request of the kind that it got.")
+        changed[party] = instruction.model_copy(update={"request": request}).pack()
+    return changed
 
 
 def _size(packets: Mapping[str, Packet]) -> int:

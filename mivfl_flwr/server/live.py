@@ -32,7 +32,7 @@ class LiveModel(ServerModel):
     @classmethod
     def of(cls, model: ServerModel) -> Self:
         heads = {name: weights for name, weights in model.heads.items() if name == m.ALL}
-        return cls(**dict(model) | {"heads": heads})
+        return cls(**dict(model) | {"heads": heads}).with_head(model.head_network())
 
     def head(self, weights: Weights | None = None) -> Head:
         return self._head

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import field_validator
+from pydantic import PrivateAttr, field_validator
 from torch import Tensor
 
 from mivfl_flwr.config.files import LABELS, FileOptions
@@ -20,6 +20,7 @@ from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.io.tables.cells import without_bidi
 from mivfl_flwr.models import objectives
 from mivfl_flwr.models.head import Head, NetworkHead, ProductHead
+from mivfl_flwr.models.own_head import HeadNetwork, OwnHead, probe
 from mivfl_flwr.models.tensors import aside, loaded, weights_of
 from mivfl_flwr.protocol.messages import ModelId
 from mivfl_flwr.records import Record, Weights
@@ -76,6 +77,7 @@ class ServerModel(Stored):
     target: Target
     embedding: int
     products: bool = False  # whether its heads multiply the embeddings, or run a network on them
+    own_head: list[float] = []  # what `probe` gave, if the user's module takes the place of that
     columns: list[Column] = []
     excluded: dict[str, list[str]] = {}  # by party, at the coordinator's word
     unsuppressed: str | None = None  # the party that the adversarial model leaves alone
@@ -88,6 +90,7 @@ class ServerModel(Stored):
     cutoff: float | None = None  # the probability from which a row is flagged
     cutoffs: Cutoffs | None = None  # to choose another from
 
+    _head_network: HeadNetwork | None = PrivateAttr(None)  # code is never saved
     _safe_names = field_validator("parties")(check_party_names)
 
     @property
@@ -101,9 +104,30 @@ class ServerModel(Stored):
 
     def head(self, weights: Weights | None = None) -> Head:
         kind = Head if not self.embedding else ProductHead if self.products else NetworkHead
+        shape = len(self.parties), self.target.logits, self.embedding, self.for_absence
         with aside(weights is not None):
-            head = kind(len(self.parties), self.target.logits, self.embedding, self.for_absence)
+            head = OwnHead(*shape, network) if (network := self.head_network()) else kind(*shape)
         return head if weights is None else loaded(head, weights)
+
+    def head_network(self) -> HeadNetwork | None:
+        """Return the user's own head, if the model has one, or refuse to go on without."""
+        if self.own_head and self._head_network is None:
+            raise MIVFLError(
+                "This model was trained with a head of its own. Pass the same `head_network` to "
+                "`mivfl.load` or `MIVFLStrategy.from_run`, or --head-network to `mivfl serve`."
+            )
+        return self._head_network
+
+    def with_head(self, network: HeadNetwork | None) -> Self:
+        """Take up the user's own head, if one is given, and if it is the model's."""
+        if network is None:
+            return self
+        if not self.own_head:
+            raise MIVFLError("This model was trained without a `head_network`. Leave it out.")
+        if not np.allclose(probe(network, len(self.parties), self.embedding), self.own_head):
+            raise MIVFLError("This `head_network` is not the one that the model was trained with.")
+        self._head_network = network
+        return self
 
     def new_head(self, targets: NDArray[Any]) -> Weights:
         """Return an untrained head that predicts the base rate of the targets (n, C)."""

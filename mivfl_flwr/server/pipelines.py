@@ -21,7 +21,9 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.ids import canonical
-from mivfl_flwr.notes import info
+from mivfl_flwr.models.own_head import HeadNetwork, probe
+from mivfl_flwr.models.selection import MaskSampler
+from mivfl_flwr.notes import Note, info
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
@@ -56,22 +58,30 @@ class Training(Job):
         reading: Reading | None = None,
         *,
         deployed: bool = False,
+        head_network: HeadNetwork | None = None,
+        mask_sampler: MaskSampler | None = None,
     ) -> None:
-        method = self._method = method_of(settings)
+        method = self._method = method_of(settings, mask_sampler)
+        method.admit_own(settings, head_network=head_network, mask_sampler=mask_sampler)
         method.admit(settings)
+        if head_network:
+            settings = _with_embeddings(settings)
         if deployed:
             settings = terms.for_deployment(settings, shows_labels=not method.masks)
         # The true labels only score the test rows. All else uses those that parties may see.
         self._truth = Labels(labels, target, id_column, settings, reading)
         self._labels, warnings = self._truth.for_parties()
         model = _untrained(self._labels, parties, id_column, settings, reading)
+        if head_network:
+            model.own_head = probe(head_network, len(model.parties), model.embedding)
+            model.with_head(head_network)
         cutoffs.require_two_classes(settings, model.target)
         stages: Stages = [
             _aligning(model, self._labels, self._split, method.masks),
             *method.training(settings),
             *method.explaining(),
         ]
-        notes = method.ignored(settings) + warnings
+        notes = method.ignored(settings) + warnings + _own_parts(model, mask_sampler)
         super().__init__(
             State(model=model, dataset=dataset, deployed=deployed, notes=notes), stages
         )
@@ -84,7 +94,15 @@ class Training(Job):
         job = [model.parties, model.target.name, self.state.dataset, chosen, rows, *labels.dates()]
         if (weights := labels.extras.weights(sorted(labels.ids))) is not None:
             job.append(weights.round(9).tolist())
+        if model.own_head or self._method.mask_sampler:
+            head = [round(value, 6) for value in model.own_head]
+            job.append({"head": head, "sampler": self._method.mask_sampler is not None})
         return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:16]
+
+    def resume(self, state: State) -> None:
+        """Go on from a state that a job with the same fingerprint saved."""
+        state.model.with_head(self.state.model.head_network())
+        self.state = state
 
     def conclude(self) -> Results:
         state, found = self.state, metrics.of_training(self.state, self._truth)
@@ -188,6 +206,7 @@ class Explaining(Job):
     ) -> None:
         """Of `settings`, a cut-off and `strict` count."""
         method, settings = method_of(model.settings), settings or Settings()
+        model.head_network()  # refuse before any party is asked
         if isinstance(ids, str):
             raise MIVFLError("Give the IDs as a list, not as one string.")
         if ids is None and alignment == "psi" and outcomes:
@@ -200,6 +219,7 @@ class Explaining(Job):
             cutoffs.require_two_classes(settings, model.target)
             model = model.model_copy(update={"cutoff": cutoffs.chosen(settings, model.cutoffs)})
         state = State(model=model, dataset=dataset, away=absence.away(model, parties))
+        state.notes += _own_parts(model)
         if state.away and method.masks:
             raise MIVFLError(
                 f"A scorecard needs every party, and {state.away[0]!r} is not there. A sum without "
@@ -261,6 +281,25 @@ def _untrained(
         embedding=EMBEDDING if (settings.head or method_of(settings).head) == "interaction" else 0,
         products=method_of(settings).products,
     )
+
+
+def _with_embeddings(settings: Settings) -> Settings:
+    """Insist on them, so that a party that withholds them refuses and the head is not dropped."""
+    if settings.head == "additive":
+        raise MIVFLError("`head_network` reads embeddings, and head='additive' has none.")
+    return settings.model_copy(update={"head": "interaction"})
+
+
+def _own_parts(model: ServerModel, sampler: MaskSampler | None = None) -> list[Note]:
+    """Put on record what the settings do not show."""
+    head = (
+        "The head is the user's own (`head_network`). Effects follow its slope at each row, so "
+        "they are approximate unless it is linear in each party's embedding."
+    )
+    masks = "The predictors from selected columns were trained with the user's `mask_sampler`."
+    return [
+        info("own", text) for text, given in ((head, model.own_head), (masks, sampler)) if given
+    ]
 
 
 def _aligning(

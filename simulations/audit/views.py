@@ -95,7 +95,9 @@ def party_in_training(tap: Recorder, model: PartyModel, held: NDArray[np.bool_])
     for request, _ in tap.of(party, m.Train):
         if (part := request.predictors.get(m.ALL)) and part.feedback:
             arrays = [part.feedback.logits, part.feedback.jacobian, request.targets]
+            arrays += [part.newton.logits] if part.newton else []
             told += [scattered(request.rows, a) for a in arrays if a.size]
+    told += [asked.sensitivity for asked, _ in tap.of(party, m.FitExplainer)]
     gradients = np.full((len(prepare.ids), prepare.logits + prepare.embedding), np.nan)
     for batch, _ in tap.of(party, m.Propagate):
         if batch.backward and m.ALL in batch.backward.gradients:

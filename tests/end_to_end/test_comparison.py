@@ -33,6 +33,9 @@ def test_compare_adds_references_on_the_split_of_the_same_run(trained, tmp_path)
     page = (run / "report.html").read_text()
     assert page.count("data:image/png") == 3
     assert "pooled gradient boosting" in page
+    assert "ISI (Interactive Stepwise Influence) is" in page
+    assert found["verdict"]
+    assert all(sentence in done.stdout for sentence in found["verdict"])
 
 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])

@@ -156,7 +156,11 @@ def test_all_works_beside_an_apps_own_modules_of_the_same_names(tmp_path):
     for name in ("strategies", "simulations"):
         (tmp_path / f"{name}.py").write_text("MINE = True")
     environment = offline_environment(tmp_path)
-    subprocess.run([sys.executable, "-c", BESIDE], cwd=tmp_path, env=environment, check=True)
+    del environment["PYTHONWARNINGS"]
+    command = [sys.executable, "-c", BESIDE]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Protobuf" not in done.stderr  # of which Flower would warn under openmined-psi's pin
 
 
 def test_a_notebook_model_explains_saves_and_loads(tmp_path, command):

@@ -1,7 +1,5 @@
 """What a subclass of the strategy returns takes effect, or is refused by name."""
 
-import re
-
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -11,15 +9,14 @@ from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol import transport
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import DEPLOYED, ROOT, assert_same, lenders
+from tests.support import DEPLOYED, assert_same, example, lenders
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
 
 def documented(name):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
-    (block,) = (block for block in blocks if f"class {name}(" in block)
-    exec(block, names := {})
+    exec(example(f"class {name}("), names := {})
+    names["random"] = np.random.default_rng(0)
     return names[name]
 
 
@@ -45,22 +42,23 @@ def test_each_rounds_stage_and_metrics_reach_the_log_and_the_result(nodes, caplo
 
 
 def told(grid, node):
-    """Return the joint logits in each message to a node that has some."""
+    """Return the joint predictor's part of each message to a node, once its logits vary."""
     sent = (message.content for message in grid.sent if message.metadata.dst_node_id == node)
     packets = (transport.from_content(transport.REQUEST, content)[0] for content in sent)
     requests = (m.Instruction.unpack(packet).request for packet in packets)
     parts = (r.predictors.get(m.ALL) for r in requests if r.kind == "train")
-    return [part.feedback.logits for part in parts if part and part.feedback]
+    return [part for part in parts if part and part.feedback.logits.std() > 0.01]
 
 
 def test_noise_on_the_feedback_reaches_the_parties_and_is_not_redrawn(nodes):
-    noisy, plain_grid, grid = documented("NoisyFeedback"), Grid(nodes), Grid(nodes)
-    noisy.random, lose = np.random.default_rng(0), iter([True])
+    plain_grid, grid, lose = Grid(nodes), Grid(nodes), iter([True])
     grid.spoil = lambda message, reply: [] if told(grid, 10) and next(lose, False) else [reply]
-    plain, result = run(MIVFLStrategy, plain_grid), run(noisy, grid)
-    first, again = told(grid, 10)[:2]
-    assert np.std(first - told(plain_grid, 10)[0]) == pytest.approx(0.5, abs=0.08)
-    np.testing.assert_array_equal(first, again)
+    plain, result = run(MIVFLStrategy, plain_grid), run(documented("NoisyFeedback"), grid)
+    (first, again), clear = told(grid, 10)[:2], told(plain_grid, 10)[0]
+    for step in ("feedback", "newton"):
+        blurred, true = getattr(first, step).logits, getattr(clear, step).logits
+        assert np.std(blurred - true) == pytest.approx(true.std(), rel=0.2)
+        np.testing.assert_array_equal(blurred, getattr(again, step).logits)
     assert not result.predictions.equals(plain.predictions)
     assert result.metrics["test"]["all_features"]["auroc"] > 0.7
 

@@ -9,6 +9,8 @@ import pytest
 import sqlalchemy as sql
 
 import mivfl
+from mivfl_flwr import MIVFLError
+from mivfl_flwr.imports import imported
 from tests.databases import postgresql
 from tests.serving.answers import IDS, ask, assert_as_explained, statuses
 from tests.support import BRIEF, lenders
@@ -43,6 +45,25 @@ def test_amounts_and_several_classes_are_served(lending, task):
     model = mivfl.train(labels, "y", data.tables, task=task, judge=False, **BRIEF)
     model.save(lending.folder / "run", overwrite=True)
     results = ask(lending.serve(), IDS)["results"]
+    assert_as_explained(results, model.explain(data.tables, ids=IDS))
+
+
+HEAD = """
+from torch import nn
+
+def head(parties, inputs, outputs):
+    return nn.Sequential(nn.Flatten(), nn.Linear(parties * inputs, outputs), nn.Tanh())
+"""
+
+
+def test_a_model_with_its_own_head_is_served_only_with_it(lending):
+    (file := lending.folder / "head.py").write_text(HEAD)
+    data, head = lending.federation, imported(f"{file}:head", "head")
+    model = mivfl.train(data.labels, "y", data.tables, head_network=head, judge=False, **BRIEF)
+    model.save(lending.folder / "run", overwrite=True)
+    with pytest.raises(MIVFLError, match="--head-network"):
+        lending.serve()
+    results = ask(lending.serve(f"--head-network={file}:head"), IDS)["results"]
     assert_as_explained(results, model.explain(data.tables, ids=IDS))
 
 

@@ -12,6 +12,7 @@ class Fast(Method):
     head = "interaction"
     products = True
     settings = {"head", "rounds", "masked_rounds", "explainer_steps"}
+    takes = {"head_network", "mask_sampler"}
 
     def training(self, settings: Settings) -> Stages:
         return [
@@ -19,5 +20,5 @@ class Fast(Method):
             *([SuppressAdversarially()] if settings.suppression == "adversarial" else []),
             VerticalAggregation(),
             FitExplainers(),
-            GlobalGumbelTopK(),
+            GlobalGumbelTopK(self.mask_sampler),
         ]

@@ -1,10 +1,13 @@
 """What every method does at the server."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from mivfl_flwr.config.settings import HeadKind, Settings
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods import server_class
+from mivfl_flwr.models.selection import MaskSampler
 from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.server.stages.explaining import MeasureEffects, Predict, SelectTopK, SelectToward
 from mivfl_flwr.server.stages.notices import SelectAdverse, WordNotices
@@ -18,13 +21,23 @@ OPTIONAL = {  # the settings that some runs have no use for
 }
 
 
+@dataclass
 class Method(ABC):
     """The stages that follow the alignment of rows. A checkpoint stores its place among them."""
+
+    mask_sampler: MaskSampler | None = None  # the user's own
 
     head: ClassVar[HeadKind] = "additive"  # unless the settings choose
     products: ClassVar[bool] = False  # whether an interaction is a `ProductHead`
     masks: ClassVar[bool] = False  # whether it sees only sums over the parties, and they no label
     settings: ClassVar[set[str]] = set()  # those of OPTIONAL that it reads
+    takes: ClassVar[set[str]] = set()  # of the user's own `head_network` and `mask_sampler`
+
+    def admit_own(self, settings: Settings, **parts: object) -> None:
+        """Refuse by name any of the user's own parts that the method has no place for."""
+        for name, part in parts.items():
+            if part is not None and name not in self.takes:
+                raise MIVFLError(f"The {settings.method} method takes no `{name}`. Use `fast`.")
 
     def admit(self, settings: Settings) -> None:  # noqa: B027
         """Refuse what the method cannot do, before any party is asked."""
@@ -52,6 +65,6 @@ class Method(ABC):
         return [Predict(), *reasons, SelectAdverse(), WordNotices()]
 
 
-def method_of(settings: Settings) -> Method:
-    method: Method = server_class(settings.method)()
+def method_of(settings: Settings, mask_sampler: MaskSampler | None = None) -> Method:
+    method: Method = server_class(settings.method)(mask_sampler)
     return method

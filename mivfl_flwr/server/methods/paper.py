@@ -15,6 +15,7 @@ class Paper(Method):
         *("head", "masked_rounds", "steps", "adversary_weight"),
         *("sampler", "contributions", "hinge", "warm_start"),
     }
+    takes = {"head_network"}
 
     def admit(self, settings: Settings) -> None:
         if settings.weights:

@@ -1,13 +1,15 @@
 """Global Gumbel top-k: explainers score each party's columns, and k of them all are drawn."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.models.head import sensitivities
-from mivfl_flwr.models.selection import gumbel_top_k, top_k_mask
+from mivfl_flwr.models.selection import MaskSampler, gumbel_top_k, top_k_mask
 from mivfl_flwr.models.tensors import repeatable
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
@@ -56,10 +58,18 @@ class FitExplainers(Stage[m.Scores]):
         return True
 
 
+@dataclass
 class GlobalGumbelTopK(LocalRounds):
     """Train the predictors from the k selected features and from the rest (Eq. 8 and 9)."""
 
+    sampler: MaskSampler | None = None  # the user's own, in place of Gumbel's
+
     title = "Training on selected columns"
+
+    def __post_init__(self) -> None:
+        if self.sampler:  # so that a mistake shows before training
+            with repeatable(0):
+                self._draw(torch.rand(3, 5), 2)
 
     def enter(self, state: State) -> None:
         del state.training.fits[m.ALL]
@@ -73,7 +83,19 @@ class GlobalGumbelTopK(LocalRounds):
         """Draw k slots of all parties' on training rows. Validation rows get the hard top k."""
         model, scores = state.model, torch.tensor(state.training.scores)
         with repeatable(derive(model.settings.seed, "masks", step)):
-            drawn = gumbel_top_k(scores, model.k, TEMPERATURE)
+            drawn = self._draw(scores, model.k)
         is_train = torch.tensor(state.training.is_train)[:, None]
         chosen = torch.where(is_train, drawn, top_k_mask(scores, model.k))
         return {m.SELECTED: chosen, m.UNSELECTED: ~chosen, **super().slots(state, step)}
+
+    def _draw(self, scores: Tensor, k: int) -> Tensor:
+        if self.sampler is None:
+            return gumbel_top_k(scores, k, TEMPERATURE)
+        mask = self.sampler(scores.clone(), k)
+        fits = isinstance(mask, Tensor) and (mask.dtype, mask.shape) == (torch.bool, scores.shape)
+        if not (fits and (mask.sum(1) == k).all()):
+            raise MIVFLError(
+                "mask_sampler(scores, k) must return a tensor of bool in the shape of the scores, "
+                "with k places marked in each row."
+            )
+        return mask
