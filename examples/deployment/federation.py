@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import tomli_w
-from credentials import write_certificates, write_node_key
+from credentials import write_node_key
 
 from mivfl_flwr.progress import OnProgress
+from simulations.engines.certificates import write_certificates
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started
@@ -29,7 +30,7 @@ class Federation(ExitStack):
         self.home, self.logs, self.port = home, logs, free_port()
         self.environment = offline_environment(home)
         self.processes: dict[str, subprocess.Popen[str]] = {}
-        write_certificates(home)
+        write_certificates(home, ["server"])
         write_connection(home, self.port, {"root-certificates": str(home / "ca.crt")})
         init(home / "app")
 

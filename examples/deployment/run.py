@@ -1,7 +1,11 @@
-"""Start a real SuperLink and a node for each party, train, explain, and stop them all."""
+"""Train and explain on a real SuperLink with a node for each party, then serve and ask by curl."""
 
 import argparse
+import json
 import secrets
+import shlex
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,14 +17,20 @@ from federation import LINK, Federation
 
 from mivfl.cli.signals import exit_on_signals
 from mivfl_flwr import MIVFLError
-from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
+from mivfl_flwr.io.partition import DEMO_TARGET
+from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.tables.writing import write_csv
 from mivfl_flwr.progress import Progress
 from mivfl_flwr.report import terminal
 from mivfl_flwr.report.summary import summarise
+from simulations.datasets import lending
+from simulations.engines.services import COORDINATOR, Services
 
 KILL_AFTER = 2  # rounds of training
 OUTAGE = 60  # seconds for which the SuperLink takes a dead SuperNode for alive, and refuses its key
+POLICY = 'actions = ["train", "explain", "serve"]\n'
+
+Nodes = dict[str, dict[str, str]]  # each party's own --node-config
 
 
 class Interrupted(Exception):
@@ -28,43 +38,41 @@ class Interrupted(Exception):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/deployment"), help="a new folder")
-    parser.add_argument("--data", type=Path, help="what `mivfl split` wrote; default: demo data")
-    parser.add_argument("--target", default=DEMO_TARGET)
-    parser.add_argument("--id", default="id")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as k=4")
-    parser.add_argument("--kill", action="append", default=[], choices=["node", "link"])
-    parser.add_argument("--plain", action="store_true", help="run flower-supernode at the parties")
-    options = parser.parse_args()
+    options = parse_flags()
     out = options.out.resolve()
     if out.exists():
         sys.exit(f"{out} exists already. Name a new folder with --out.")
+    if not shutil.which("curl"):
+        sys.exit("This example ends with a call of `curl`, which is not installed.")
     (out / "logs").mkdir(parents=True)
-    data = options.data.resolve() if options.data else write_demo_data(out / "data")
-    key = out / "sketch.key"  # the parties would pass this among themselves
-    key.write_text(secrets.token_hex(32))
+    if options.data:
+        data, settings = options.data.resolve(), {"target": options.target}
+        nodes: Nodes = {file.stem: {} for file in sorted(data.glob("party-*.csv"))}
+    else:
+        data, settings = out / "data", {"target": lending.TARGET, "k": 4, "cutoff-share": 0.2}
+        nodes = write_applicants(data)
 
-    # Each party's own --node-config. "this-month" would be a newer export of its table.
-    nodes = {
-        file.stem: {
-            "party": file.stem,
-            "data": str(file),
-            "data-this-month": str(file),
+    (out / "sketch.key").write_text(secrets.token_hex(32))  # the parties would pass it round
+    for party, node_config in nodes.items():
+        (out / f"{party}-policy.toml").write_text(POLICY)
+        node_config |= {
+            "party": party,
+            "data": f"{data / party}.csv",
+            "data-this-month": f"{data / party}.csv",  # this would be a newer export
             "id": options.id,
-            "state-dir": str(out / file.stem),
-            "sketch-key": str(key),
+            "state-dir": str(out / party),
+            "policy": str(out / f"{party}-policy.toml"),
+            "sketch-key": str(out / "sketch.key"),
         }
-        for file in sorted(data.glob("party-*.csv"))
-    }
     training = {
         "labels": str(data / "labels.csv"),
-        "target": options.target,
         "id": options.id,
         "parties": ",".join(nodes),
-        "label-epsilon": "off",
+        "method": "scorecard",
+        "label-epsilon": "off",  # which the other methods need to hear
         "label-secret": str(out / "label.secret"),
         "out": str(out / "trained"),
+        **settings,
         **tomllib.loads("\n".join(options.set)),
     }
     explaining = {
@@ -87,11 +95,35 @@ def main() -> None:
         federation.run(explaining, print)
     summarise(out / "trained")
     terminal.say(f"The later run's explanations are in {out / 'explained'}")
+    serve(out, nodes, stay=options.stay)
 
 
-def train(
-    federation: Federation, nodes: dict[str, dict[str, str]], config: dict, victims: list[str]
-) -> None:
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/deployment"), help="a new folder")
+    parser.add_argument("--data", type=Path, help="what `mivfl split` wrote; default: demo data")
+    parser.add_argument("--target", default=DEMO_TARGET)
+    parser.add_argument("--id", default="id")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as k=4")
+    parser.add_argument("--kill", action="append", default=[], choices=["node", "link"])
+    parser.add_argument("--plain", action="store_true", help="run flower-supernode at the parties")
+    parser.add_argument("--stay", action="store_true", help="go on serving until Ctrl-C")
+    return parser.parse_args()
+
+
+def write_applicants(folder: Path) -> Nodes:
+    """Write the files of a made-up bank, telco and credit bureau, and return how to read them."""
+    folder.mkdir()
+    for name, table in lending.applicants().files.items():
+        write_csv(table, folder / f"{name}.csv")
+    return {
+        party: {option: ",".join(values) for option, values in options.items()}
+        | {"reasons": str(folder / f"{party}-reasons.csv")}
+        for party, options in lending.OPTIONS.items()
+    }
+
+
+def train(federation: Federation, nodes: Nodes, config: dict, victims: list[str]) -> None:
     """Train, killing and restarting one victim in each round from the second on."""
     party = next(iter(nodes))
 
@@ -113,13 +145,30 @@ def train(
         federation.start_link()  # and the same command resumes
 
 
-def write_demo_data(folder: Path) -> Path:
-    labels, tables = demo_tables(3)
-    folder.mkdir()
-    write_csv(labels, folder / "labels.csv")
-    for number, table in enumerate(tables, 1):
-        write_csv(table, folder / f"party-{number}.csv")
-    return folder
+def serve(out: Path, nodes: Nodes, *, stay: bool) -> None:
+    """Start `mivfl serve` and each party's `mivfl serve-party`, and ask about one applicant."""
+    rows = Results.read(out / "trained").predictions
+    applicant = rows["id"][rows["flagged"].idxmax() if "flagged" in rows else 0]
+    with (
+        tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as home,
+        Services(out / "trained", nodes, Path(home), out / "logs") as services,
+    ):
+        services.start()
+        curl = [
+            *("curl", "--silent", "--show-error", "--fail", "--noproxy", "127.0.0.1"),
+            *("--cacert", str(services.authority)),
+            *("--header", f"Authorization: Bearer {services.token}"),
+            *("--header", "Content-Type: application/json"),
+            *("--data", json.dumps({"ids": [applicant]}), f"{services.url()}/v1/explain"),
+        ]
+        print(f"\n$ {shlex.join(curl)}", flush=True)
+        answer = subprocess.run(curl, stdout=subprocess.PIPE)
+        if answer.returncode:
+            raise MIVFLError(f"The request failed. The services' logs are in {out / 'logs'}.")
+        print(json.dumps(json.loads(answer.stdout), indent=2), flush=True)
+        if stay:
+            print("Serving until Ctrl-C.", flush=True)
+            services.processes[COORDINATOR].wait()
 
 
 if __name__ == "__main__":

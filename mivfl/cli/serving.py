@@ -133,7 +133,8 @@ def serve_party(
     )
     if coordinator_cert:
         warn_of_authorities(coordinator_cert)
-    client = _checked(deployed_party(parse_node_config(node_config)))
+    config = parse_node_config(node_config)
+    client = _checked(deployed_party(config), config.get("policy"))
     PartyService(client).host(address).run_alone()
 
 
@@ -171,13 +172,13 @@ def _own_party(name: str, source: str | Path, home: Path, options: "FileOptions"
         network=options.network,
         policy=options.policy or SIMULATED,
     )
-    return _checked(client)
+    return _checked(client, options.policy)
 
 
-def _checked(client: "PartyClient") -> "LiveClient":
+def _checked(client: "PartyClient", policy_file: str | Path | None) -> "LiveClient":
     from mivfl_flwr.party.live import LiveClient
 
-    live = LiveClient(client)
+    live = LiveClient(client, Path(policy_file) if policy_file else None)
     try:
         live.check()
     except MIVFLError as error:

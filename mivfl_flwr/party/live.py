@@ -5,8 +5,10 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,12 @@ from numpy.typing import NDArray
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.party.client import PartyClient
-from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable
+from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable, version_of
 from mivfl_flwr.party.keyring import new_nonce
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party, checks_of
-from mivfl_flwr.party.policy import refuse
+from mivfl_flwr.party.policy import Policy, refuse
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
@@ -58,7 +60,9 @@ class OpenRequest:
 class LiveParty(Party):
     """It takes the steps of explaining and no others, one at a time."""
 
+    policy_file: Path | None = None  # which is read again when it changes
     given: GivenRows = field(default=(), init=False)  # cells that came with the present step
+    _policy_version: object = field(default=None, init=False)
     _warm: dict[str, WarmModel] = field(default_factory=dict, init=False)
     _open: OrderedDict[str, OpenRequest] = field(default_factory=OrderedDict, init=False)
 
@@ -72,6 +76,7 @@ class LiveParty(Party):
         request, ticket = instruction.request, instruction.ticket
         if isinstance(request, m.Hello) and self.name not in request.parties:
             return m.Declined()
+        self._follow_policy()
         self.policy.admit(request, by_position=False, keyed=bool(self.key))
         match request:
             case m.Hello(action="serve") if ticket:
@@ -87,6 +92,27 @@ class LiveParty(Party):
 
     def modified(self, dataset: str | None) -> None:
         """A request keeps its rows, so a file that is replaced meanwhile does not concern it."""
+
+    def warm_up(self) -> None:
+        """Read the columns of the newest model, so that its first caller need not wait for that."""
+        names = (folder.name for folder in self.state_dir.iterdir())
+        saved = {name: PartyState(self.state_dir, name, self.name).saved_at() for name in names}
+        if finished := [(date, name) for name, date in saved.items() if date]:
+            with suppress(MIVFLError):  # the coordinator may want another, and hears if not
+                self.table.prepare(self._warmed(max(finished)[1]).model.columns)
+
+    def _follow_policy(self) -> None:
+        if not self.policy_file or self._policy_version == (now := version_of(self.policy_file)):
+            return
+        try:
+            policy = Policy.read(self.policy_file)
+        except MIVFLError as error:  # which may quote what the policy is there to hide
+            logger.error("%s", error)
+            raise MIVFLError("Its policy file cannot be used; its own log says why.") from None
+        self._policy_version = now
+        if policy != self.policy:
+            self.policy, self._warm = policy, {}
+            vars(self).pop("table", None)
 
     def _warmed(self, name: str) -> WarmModel:
         """Return a model, for as long as its file is there."""
@@ -156,9 +182,10 @@ class LiveClient(PartyClient):
 
     _party: LiveParty
 
-    def __init__(self, client: PartyClient) -> None:
+    def __init__(self, client: PartyClient, policy_file: Path | None = None) -> None:
         party = client._party
-        self._party = LiveParty(**{f.name: getattr(party, f.name) for f in fields(party) if f.init})
+        same = {f.name: getattr(party, f.name) for f in fields(party) if f.init}
+        self._party = LiveParty(**same, policy_file=policy_file)
         self._turn = threading.Lock()
         self.name = party.name
 
@@ -175,6 +202,7 @@ class LiveClient(PartyClient):
             policy.log.touch(PRIVATE_FILE)
         party.table.prepare([])
         party.table.is_worded()
+        party.warm_up()
         try:
             policy.admit_rows(1, "serve")
         except MIVFLError as error:

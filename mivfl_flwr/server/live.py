@@ -87,7 +87,7 @@ def _fill(lines: dict[str, Line], state: State) -> None:
     """The table of predictions is left out, as it would take as long as a party's whole work."""
     model, explained, classes = state.model, state.explained, state.model.target.classes
     values = scoring.predicted(model.target, explained.logits[m.ALL]).tolist()
-    sums = {name: column.tolist() for name, column in tables._sums(model, explained).items()}
+    sums = {name: column.tolist() for name, column in tables.sums(model, explained).items()}
     for row, (id_, own) in enumerate(zip(explained.ids, values, strict=True)):
         lines[id_] |= {name: column[row] for name, column in sums.items()}
         lines[id_]["prediction"] = classes[np.argmax(own)] if classes else own[0]

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
@@ -56,6 +56,7 @@ class Service:
     ) -> None:
         self._scorer, self._log, self._metrics = scorer, log, ServiceMetrics()
         self._under_way, self._probing = 0, asyncio.Lock()
+        self._threads = ThreadPoolExecutor(MOST_AT_ONCE)  # so none queues behind a slow party
         self._health: tuple[float, Health] | None = None
         api = FastAPI(title="MI-VFL", version=__version__, docs_url=None, redoc_url=None)
         described = [Depends(HTTPBearer(auto_error=False))] if token else []  # `Guard` checks it
@@ -87,7 +88,7 @@ class Service:
             return problem(HTTPStatus.TOO_MANY_REQUESTS, text, headers={"Retry-After": "1"})
         self._under_way += 1
         try:
-            return await run_in_threadpool(self._answer, request)
+            return await asyncio.wrap_future(self._threads.submit(self._answer, request))
         finally:
             self._under_way -= 1
 

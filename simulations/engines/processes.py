@@ -56,7 +56,7 @@ def wait_for(process: "subprocess.Popen[str]", port: int, log: Path) -> None:
     deadline = time.monotonic() + STARTUP_SECONDS
     while not _listening(port):
         if process.poll() is not None or time.monotonic() > deadline:
-            raise MIVFLError(f"A server of Flower's did not start:\n{log.read_text()[-1000:]}")
+            raise MIVFLError(f"A server did not start:\n{log.read_text()[-1000:]}")
         time.sleep(0.1)
 
 

@@ -8,10 +8,12 @@ from contextlib import ExitStack
 import pytest
 
 from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.io.results import Results
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started
 from simulations.scaffold import OURS, write_project
+from tests.serving.answers import assert_as_explained
 from tests.support import ROOT, lenders, same_output
 
 pytestmark = pytest.mark.flower
@@ -37,6 +39,7 @@ def example(tmp_path_factory):
     labels, parties = federation.write(folder / "data")
     command = [sys.executable, ROOT / "examples/deployment/run.py", "--data", folder / "data"]
     command += ["--target=y", "--kill=node", "--out", folder / "out"]
+    command += ["--set=method='fast'"]  # a deployed scorecard's noise cannot be repeated
     command += [f"--set={key}={value}" for key, value in SETTINGS.items()]
     with started(command, offline_environment(folder), subprocess.PIPE) as process:
         yield process, folder / "out", [*labels, *parties]
@@ -81,7 +84,7 @@ def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(tmp_
     assert not list((tmp_path / "telco").rglob("shipped.py"))
 
 
-def test_the_example_survives_a_killed_node_and_matches_the_local_engine(
+def test_the_example_survives_a_killed_node_and_trains_and_serves_as_the_local_engine(
     example, tmp_path, command
 ):
     process, out, files = example
@@ -92,5 +95,8 @@ def test_the_example_survives_a_killed_node_and_matches_the_local_engine(
     assert command("train", *files, *FLAGS, "--out", tmp_path / "local")[0] == 0
     same_output(tmp_path / "local", out / "trained")
     same_output(tmp_path / "local", out / "explained")
+    answer = json.loads(said.partition("/v1/explain\n")[2])
+    assert answer["results"][0]["reasons"]
+    assert_as_explained(answer["results"], Results.read(tmp_path / "local"))
     assert [path.name for path in (out / "trained/model").iterdir()] == ["server.safetensors"]
     assert [path.name for path in (out / "party-1").glob("*/*")] == ["party.safetensors"]

@@ -45,7 +45,7 @@ class Lending:
         """Start `mivfl serve`, with the files of the parties that are not given."""
         sources = {party: self.file(party) for party in self.federation.tables} | sources
         parties = [f"--party={party}={source}" for party, source in sources.items()]
-        host = self.hosts.start("serve", self.folder / "run", *parties, *flags)
+        host = self.hosts.start("serve", self.folder / "run", *parties, "--timeout=60", *flags)
         tls = ssl.create_default_context(cafile=self.certificates / "ca.crt")
         client = httpx.Client(base_url=host.url, verify=tls, timeout=60, trust_env=False)
         return self.hosts.enter_context(client)
@@ -100,6 +100,8 @@ def models(tmp_path_factory):
     (folder / "wording.csv").write_text(WORDING)
 
     def model(method):
+        if method == "scorecard":
+            pytest.importorskip("seal")
         if method not in found:
             data, reading = lenders(), {"bank": Reading(reasons=folder / "wording.csv")}
             own = mivfl.train(data.labels, "y", data.tables, reading=reading, **SETTINGS[method])

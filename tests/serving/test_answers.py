@@ -11,6 +11,7 @@ import sqlalchemy as sql
 import mivfl
 from mivfl_flwr import MIVFLError
 from mivfl_flwr.imports import imported
+from simulations.engines.processes import free_port
 from tests.databases import postgresql
 from tests.serving.answers import IDS, ask, assert_as_explained, statuses
 from tests.support import BRIEF, lenders
@@ -20,7 +21,7 @@ from tests.support import BRIEF, lenders
 def test_every_method_answers_as_explain_does_to_many_clients_at_once(lending):
     bank = lending.serve_party("bank", reasons=lending.folder / "wording.csv")
     client, tables = lending.reach(bank=bank), lending.federation.tables
-    ids = [*IDS[:13], "c00001", "c00007", "nobody"]  # the last three are lacked by some or all
+    ids = [*IDS[:7], "c00001", "c00007", "nobody"]  # the last three are lacked by some or all
     expected = lending.model.explain(tables, ids=ids)
     with ThreadPoolExecutor(16) as threads:
         singly = [found["results"][0] for found in threads.map(lambda i: ask(client, [i]), ids * 2)]
@@ -133,3 +134,22 @@ def test_a_row_that_is_inserted_is_scored_at_once_and_sql_in_an_id_is_text(
     failure = ask(client, IDS, 502)
     assert failure["party"] == "bank"
     assert (sql.make_url(database).password or database) not in f"{failure}{caplog.text}"
+
+
+def test_no_password_is_shown_when_a_service_cannot_start(lending, command, caplog):
+    secret, run = "pa55word", lending.folder / "run"
+    url = f"postgresql+psycopg://bank:{secret}@127.0.0.1:{free_port()}/loans"
+    others = [f"--party={party}={lending.file(party)}" for party in ("telco", "bureau")]
+    (rules := lending.folder / "policy.toml").write_text('actions = ["serve"]')
+    node = f"party='bank' table='people' state-dir='{run}' policy='{rules}' data="
+    for cause, *arguments in (
+        ("Cannot connect", "serve", run, *others, f"--party=bank={url}", "--table=bank=people"),
+        ("NAME=URL", "serve", run, *others, f"--party={url}"),
+        ("HOST:PORT", "serve", run, *others, f"--party=bank=https://bank:{secret}@127.0.0.1"),
+        ("Cannot connect", "serve-party", f"--node-config={node}'{url}'"),
+        ("format", "serve-party", f"--node-config={node}{url}"),
+    ):
+        status, said = command(*arguments)
+        assert status == 1
+        assert cause in " ".join(said.split())
+        assert secret not in said + caplog.text

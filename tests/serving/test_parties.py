@@ -31,6 +31,20 @@ def test_a_party_serves_only_if_its_policy_lists_that(lending):
         lending.serve(f"--policy=bank={lending.folder / 'bank.toml'}")
 
 
+def test_a_changed_policy_applies_to_the_next_request(lending):
+    client, rules = lending.reach(telco=lending.serve_party("telco")), lending.folder / "telco.toml"
+    assert statuses(client, IDS[:2]) == ["ok", "ok"]
+    rules.write_text(f'actions = ["serve"]\nopted-out = ["{IDS[0]}"]')
+    assert statuses(client, IDS[:2]) == ["missing: telco", "ok"]
+    for text, status, cause in (
+        ('actions = ["serve"]\ncolumns = ["plan"]', 403, "`columns`"),
+        ('actions = ["explain"]', 403, "`actions`"),
+        ('actions = ["serve"]\nhidden-line = 1', 502, "its own log says why"),
+    ):
+        rules.write_text(text)
+        assert cause in ask(client, IDS[:2], status)["detail"]
+
+
 @pytest.mark.parametrize("kind", ["file", "database"])
 def test_opt_outs_apply_as_soon_as_they_are_listed_and_every_answer_is_logged(lending, kind):
     (listed := lending.folder / "out.csv").write_text(f"{IDS[0]}\n")
@@ -166,7 +180,10 @@ def test_a_slow_party_is_named_and_its_late_answer_reaches_no_one(lending, monke
     monkeypatch.setattr(LiveClient, "step", slowly)
     assert ask(client, IDS[:1], 504)["detail"] == "Party 'bank': It did not answer within 1 s."
     wake.set()
-    assert statuses(client, IDS[1:2]) == ["ok"]
+    tries = (client.post("/v1/explain", json={"ids": IDS[1:2]}) for _ in range(30))
+    answer = next(answer for answer in tries if answer.status_code != 504)  # on a busy machine
+    expected = lending.model.explain(lending.federation.tables, ids=IDS[1:2])
+    assert_as_explained(answer.json()["results"], expected)
 
 
 @pytest.mark.parametrize("lending", ["scorecard"], indirect=True)

@@ -120,7 +120,7 @@ class LiveTable:
     def _stored(self, ids: Sequence[str]) -> KeptTable:
         if is_url(self._source):
             return self._of_few(look_up(str(self._source), self._id, ids, self._reading))
-        version = (_version(self._source), self._rules())
+        version = (version_of(self._source), self._rules())
         if self._file is None or self._file[0] != version:
             self._file = None  # its memory is needed, and it must not answer if the new one fails
             table = Table.read(self._source, self._reading, self._id)
@@ -143,7 +143,7 @@ class LiveTable:
 
     def _rules(self) -> int:
         listed = self._policy.opted_out
-        return hash(_version(listed)) if isinstance(listed, Path) else 0
+        return hash(version_of(listed)) if isinstance(listed, Path) else 0
 
 
 def _as_table(rows: GivenRows, reading: Reading) -> Table:
@@ -160,7 +160,7 @@ def _stem(id_: str) -> str:
     return loosened(id_)[:SPREADSHEET_DIGITS]
 
 
-def _version(source: Source) -> tuple[Any, ...]:
+def version_of(source: Source) -> tuple[Any, ...]:
     """Return what changes when a file is replaced, even by one with the same date."""
     if not isinstance(source, str | Path) or not Path(source).exists():
         return ()

@@ -35,12 +35,12 @@ def predictions(
     frame = frame.reindex(pd.Index(listed.ids, dtype=str, name="id")).reset_index()
     frame["status"] = absence.status(listed)
     if predictor == m.ALL:
-        sums = pd.DataFrame(_sums(model, explained), pd.Index(explained.ids, dtype=str))
-        frame = frame.join(sums, "id")
+        more = pd.DataFrame(sums(model, explained), pd.Index(explained.ids, dtype=str))
+        frame = frame.join(more, "id")
     return frame
 
 
-def _sums(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
+def sums(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
     """Return `base` and `other`, which with a row's effects add up to its log-odds or amount."""
     target, logits = model.target, torch.tensor(explained.logits[m.ALL])
     base = logits.new_tensor(model.base or model.heads[m.ALL]["bias"].tolist()).expand_as(logits)
@@ -48,15 +48,15 @@ def _sums(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
         classes = objectives.verdict_classes(logits, target.side(explained.toward))
         base, logits = (objectives.log_odds(z, classes)[:, None] for z in (base, logits))
     effects = (explained.effects * explained.given).sum(1)
-    sums: dict[str, Any] = {
+    columns: dict[str, Any] = {
         "base": target.mean + target.deviation * base[:, 0].numpy(),
         "other": target.deviation * ((logits - base)[:, 0].numpy() - effects),
     }
     if model.cutoff:
-        sums["flagged"] = pd.array(
+        columns["flagged"] = pd.array(
             cutoffs.flagged(explained.logits[m.ALL], model.cutoff), "boolean"
         )
-    return sums
+    return columns
 
 
 def notices(state: State) -> pd.DataFrame:
