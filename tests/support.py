@@ -158,6 +158,7 @@ def same_output(left, right, names=("predictions", "explanations"), tolerance=1e
         )
 
 
-def assert_same(results, expected):
-    pd.testing.assert_frame_equal(results.predictions, expected.predictions, check_exact=True)
-    pd.testing.assert_frame_equal(results.explanations, expected.explanations, check_exact=True)
+def assert_same(results, expected, exact=True):
+    """Results that went through a CSV file are not exact."""
+    pd.testing.assert_frame_equal(results.predictions, expected.predictions, check_exact=exact)
+    pd.testing.assert_frame_equal(results.explanations, expected.explanations, check_exact=exact)

@@ -14,6 +14,7 @@ from mivfl_flwr.models.descent import minimise
 from mivfl_flwr.models.rows import Rows
 
 BATCH = 512
+MOST_PASSES = 8  # over the rows in a round, past which a network learns a small table by heart
 DECAY = 3000  # of the weights, over the number of rows
 ANCHOR = 0.012  # the cost of moving an embedding, in residual variances
 SPARSITY = 0.75  # the cost of a feature, in standard errors. It grows with the number of features.
@@ -59,7 +60,8 @@ def fit_party(
         network, old = predictor.network, old - additive
         size, decay = BATCH, min(1, DECAY / len(problem.rows))
     else:  # it learns everything from nothing, which takes more steps
-        size, decay, steps = BATCH // 2, 0, 3 * steps
+        size, decay = BATCH // 2, 0
+        steps = min(3 * steps, MOST_PASSES * math.ceil(len(own.rows) / size))
     reliance = getattr(predictor, "reliance", lambda: torch.zeros(()))
     weighted = bool((own.row_weights != 1).any())
     columns = inputs, own.rows.mask, old, own.logits, own.targets, own.weight, own.jacobian

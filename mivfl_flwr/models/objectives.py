@@ -13,11 +13,27 @@ from mivfl_flwr.config.settings import Task
 
 def loss(task: Task, logits: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
     """Return the mean cross-entropy, or half the mean squared error."""
+    if task == "regression":
+        return functional.mse_loss(logits, targets, reduction=reduction) / 2
+    if targets.numel() and (targets.min() < 0 or targets.max() > 1):
+        losses = _randomised_loss(logits, targets)
+        return losses.mean() if reduction == "mean" else losses
     if task == "binary":
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction=reduction)
-    if task == "multiclass":
-        return functional.cross_entropy(logits, targets, reduction=reduction)
-    return functional.mse_loss(logits, targets, reduction=reduction) / 2
+    return functional.cross_entropy(logits, targets, reduction=reduction)
+
+
+def _randomised_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Return each row's negative log-likelihood of its randomised label: (n,).
+
+    Such labels come as unbiased targets, which overshoot 0 and 1. Against those the usual
+    cross-entropy has no lower bound, and a network would run away.
+    """
+    if logits.shape[1] == 1:
+        logits, targets = functional.pad(logits, (1, 0)), torch.cat([1 - targets, targets], 1)
+    overshoot = -targets.amin(1)
+    agreeing = logits.softmax(1).gather(1, targets.argmax(1, keepdim=True))[:, 0]
+    return (logits.shape[1] * overshoot).log1p() - (agreeing + overshoot).log()
 
 
 def mean_loss(task: Task, logits: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:

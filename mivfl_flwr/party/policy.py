@@ -61,7 +61,9 @@ class Policy(Choices):
     def digest(self) -> int:
         """Return a number that changes with the rules, and with the list of opt-outs."""
         listed = modified(self.opted_out) if isinstance(self.opted_out, Path) else None
-        return derive(self.model_dump_json(exclude={"log"}, exclude_defaults=True), listed or "")
+        # Serving is left out, as in the digests that checkpoints of format 1 hold.
+        rules = self.model_copy(update={"actions": tuple(a for a in self.actions if a != "serve")})
+        return derive(rules.model_dump_json(exclude={"log"}, exclude_defaults=True), listed or "")
 
     def terms(self, sketch_key: str | None) -> m.Terms:
         own = self.model_dump(include=set(m.Terms.model_fields))

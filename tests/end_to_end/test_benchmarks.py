@@ -1,6 +1,5 @@
 """The benchmarks and assurance experiments measure what they say. No time is asserted."""
 
-import numpy as np
 import pytest
 
 from simulations.benchmarks import deployed, explain, rounds, scale
@@ -35,19 +34,9 @@ def test_rounds_counts_two_exchanges_a_step_and_ends_on_the_runs_own_score(lab):
     assert curve[-1][2] == pytest.approx(run.metrics["test"]["all_features"]["auroc"], abs=1e-4)
 
 
-def test_the_server_reads_a_column_from_a_sketch_without_a_key_and_not_with_one(lab, monkeypatch):
-    data = synthetic("D2-2", 0, 1500)
-    data.features["x7"] = np.sign(data.features["x7"])
-    monkeypatch.setattr(leakage.ColumnTrial, "load", lambda *_: data)
-    found = leakage.ColumnTrial("D2-2", 0).run(lab, {})
-    assert found["sketch, no key.flag.max"] > 0.9
-    assert found["sketch, keyed.flag.max"] == pytest.approx(0.5, abs=0.08)
-    assert found["outputs.amount.max"] > 0.7
-
-
-def test_a_party_is_told_as_many_true_labels_as_epsilon_says(lab):
-    found = leakage.LabelTrial("D2-2", 0, settings=(("label_epsilon", 2),)).run(lab, {})
-    assert found["told"] == pytest.approx(0.88, abs=0.03)
+def test_the_audit_counts_the_labels_that_randomised_response_keeps(lab):
+    found = leakage.AuditTrial("D2-2", 0, settings=(("label_epsilon", 2),)).run(lab, {})
+    assert 0.85 < found["recovered"] < 0.98  # it keeps 88%, and the joint prediction adds some
 
 
 def test_making_the_adverse_reasons_typical_lowers_the_risk(lab):

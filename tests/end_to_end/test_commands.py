@@ -12,7 +12,7 @@ def test_train_writes_the_documented_files(trained):
         read(trained.run / f"{name}.csv")
         for name in ("predictions", "explanations", "split", "overlaps")
     )
-    assert list(predictions) == ["id", "prediction", "p_default", "p_repaid", "status"]
+    assert " ".join(predictions) == "id prediction p_default p_repaid status base other"
     assert list(explanations) == ["id", "rank", "party", "feature", "importance", "effect"]
     assert list(predictions["id"]) == list(split.query("split == 'test'")["id"])
     assert list(explanations["rank"]) == [1, 2, 3] * len(predictions)

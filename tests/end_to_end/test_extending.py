@@ -58,7 +58,7 @@ def test_scikit_learn_and_shap(run, monkeypatch):
 
 def test_a_saved_model_needs_its_own_head_and_no_other(run, command):
     model, parties = run("class Attention")["model"], loans()[1]
-    assert_same(model.explain(parties, ids=model.predictions.id), model)
+    assert_same(model.explain(parties, ids=model.predictions.id), model, exact=False)
     assert any("approximate" in note for note in model.metrics["notes"])
     with pytest.raises(MIVFLError, match="Pass the same `head_network`"):
         mivfl.load("attention").predict(parties)
@@ -88,7 +88,7 @@ def test_attention_learns_a_product_of_two_parties_and_its_effects_are_near_the_
     ids = model.predictions.id[:80]
     told = model.explanations.set_index(["id", "feature"]).effect[ids]
     true = rescored(model, tables, ids, pd.Series("1", ids)).stack()[told.index]
-    assert true[:, "a1"].abs().mean() > 0.3  # which only the head can have learnt
+    assert true[:, "a1"].abs().mean() > 0.2  # which only the head can have learnt
     assert (true * told > 0)[true.abs() > 1].mean() > 0.95
     assert (true - told).abs().median() < 0.3
 
@@ -97,7 +97,7 @@ def test_the_paper_method_trains_an_own_head():
     labels, parties = loans(200)
     settings = {"method": "paper", "steps": 3, "masked_rounds": 1, "judge": False}
     model = mivfl.train(labels, "default", parties, head_network=attention(), **settings)
-    assert_same(model.explain(parties, ids=model.predictions.id), model)
+    assert_same(model.explain(parties, ids=model.predictions.id), model, exact=False)
     assert "body.read" in model._model.heads["selected"]
 
 

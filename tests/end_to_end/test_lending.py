@@ -64,9 +64,9 @@ def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
     notices = read("march/notices.csv")
     assert set(notices.id) == set(scored.query("flagged == True").id)
     assert {"Your debts are high", "Your recent bills are high", "score"} <= set(notices.text)
-    assert (
-        read("bank-shapes/scorecard.csv").query("feature == 'debt'").points.is_monotonic_increasing
-    )
+    curve = read("bank-shapes/scorecard.csv").query("feature == 'debt' and kind == 'knot'")
+    assert curve.points.is_monotonic_increasing
+    assert curve.points.nunique() > 3
     alone = read("march-without-bureau/predictions.csv")
     assert set(alone.status[:200]) == {"missing: bureau"}
     assert alone.p_1[:200:5].corr(scored.p_1[:200:5]) > 0.9

@@ -85,7 +85,8 @@ CHOSEN = {
 )
 def test_a_request_for_more_is_refused(saved, line, value, request_):
     model, folder = saved
-    reply = ask(under(folder, **{line: value})["bank"], request_, model=model.id)
+    known = {} if isinstance(request_, m.Prepare) else {"model": model.id}  # that starts a new one
+    reply = ask(under(folder, **{line: value})["bank"], request_, **known)
     assert f"policy (`{line.replace('_', '-')}`)" in reply.cause
 
 

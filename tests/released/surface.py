@@ -47,9 +47,10 @@ def arguments(path, thing):
         yield from (f"{path}({name}={f.default!r})" for name, f in thing.model_fields.items())
         return
     parameters = inspect.signature(thing).parameters.values()
-    yield f"{path} needs {[p.name for p in parameters if p.default is p.empty]}"
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+    yield f"{path} needs {needed}"
     for place, p in enumerate(parameters):
-        position = "*" if p.kind is p.KEYWORD_ONLY else place
+        position = {p.KEYWORD_ONLY: "*", p.VAR_KEYWORD: "**"}.get(p.kind, place)
         yield f"{path}({position}: {p.name}{'' if p.default is p.empty else f'={p.default!r}'})"
 
 
@@ -67,7 +68,7 @@ def commands():
 def outputs(folder):
     """Yield each output file, its columns in their places, and the keys of its JSON."""
     federation = lenders(300)
-    federation.labels["amount"] = np.random.default_rng(0).normal(size=300)
+    federation.labels["amount"] = np.random.default_rng(1).normal(size=300)  # which draws a warning
     labels, parties = federation.write(folder)
     train = ["train", *labels, *parties, "--rounds=1", "--masked-rounds=1"]
     runs = {

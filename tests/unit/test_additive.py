@@ -56,7 +56,8 @@ def test_shapes_are_found_and_noise_columns_stay_near_zero(parties):
     shapes = [1.5 * np.sin(2 * x[0]), x[1] ** 2 - 1, np.log(np.exp(3 * x[2])) / 3]
     y = random.random(6000) < expit(sum(shapes))
     terms = fit([x[0], x[1], np.exp(3 * x[2]), *x[3:]], y, parties=parties)
-    assert all(np.std(term - shape) < 0.35 for term, shape in zip(terms, shapes, strict=False))
+    for term, shape, values in zip(terms, shapes, x, strict=False):
+        assert np.std((term - shape)[abs(values) < 2]) < 0.15  # beyond, labels are nearly all 1
     assert max(term.std() for term in terms[3:]) < 0.05
     assert np.mean(terms, 1) == pytest.approx(0, abs=1e-6)
 

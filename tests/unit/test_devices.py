@@ -54,9 +54,9 @@ def test_a_step_on_cuda_asks_for_deterministic_kernels_and_puts_that_back(monkey
     def switches():
         return torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
 
-    monkeypatch.setattr("os.environ", environment := {})
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     with (
+        patch.dict("os.environ") as environment,
         patch("torch.cuda.device_count", return_value=1),
         patch("torch.cuda.device", return_value=nullcontext()),
         patch("torch.cuda.manual_seed"),
@@ -64,5 +64,5 @@ def test_a_step_on_cuda_asks_for_deterministic_kernels_and_puts_that_back(monkey
         repeatable(0, "cuda"),
     ):
         assert switches() == (True, False)
+        assert "CUBLAS_WORKSPACE_CONFIG" in environment
     assert switches() == (False, True)
-    assert "CUBLAS_WORKSPACE_CONFIG" in environment

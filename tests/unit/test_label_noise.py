@@ -7,8 +7,10 @@ import stat
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from mivfl_flwr import MIVFLError, Reading, Settings
+from mivfl_flwr.models import objectives
 from mivfl_flwr.server.labels.label_noise import NoiseUse, Secret
 from mivfl_flwr.server.labels.labels import Labels
 from tests.support import BRIEF, Tap, as_bytes, lenders
@@ -109,14 +111,28 @@ def test_true_labels_behind_the_same_noisy_ones_change_no_message(tmp_path, task
     assert scores[0] != scores[1]
 
 
-def test_the_corrected_loss_learns_the_true_probabilities(tmp_path):
+@pytest.mark.parametrize("key", ["2", "7"])  # on which a loss without a lower bound runs away
+def test_the_corrected_loss_learns_the_true_probabilities(tmp_path, key):
     federation = lenders(3000)
-    secret = tmp_path / "secret"
+    Secret(key=key).keep(secret := tmp_path / "secret")
     results = federation.train(
         tmp_path, label_epsilon=2, label_secret=secret, rounds=8, masked_rounds=1, judge=False
     ).results()
     assert results.metrics["test"]["all_features"]["auroc"] > 0.9
     assert results.predictions["p_default"].quantile(0.15) < 0.1  # uncorrected, it stops at 0.12
+
+
+@pytest.mark.parametrize("chances", [[0.2], [0.1, 0.3, 0.6]])
+def test_the_loss_of_randomised_labels_is_bounded_and_least_at_the_true_chances(chances):
+    chances, kept = torch.tensor(chances), 0.6
+    task, classes = ("binary", 2) if len(chances) == 1 else ("multiclass", 3)
+    whole = torch.cat([1 - chances, chances]) if task == "binary" else chances
+    targets = ((torch.eye(classes) - (1 - kept) / classes) / kept)[:, -len(chances) :]
+    logits = (chances.logit() if task == "binary" else chances.log()).requires_grad_()
+    losses = objectives.loss(task, logits.expand(classes, -1), targets, "none")
+    (losses @ (kept * whole + (1 - kept) / classes)).backward()
+    assert logits.grad.abs().max() < 1e-6
+    assert objectives.loss(task, 1e9 * targets, targets) > 0
 
 
 def seen(ids, secret, id_match="exact", id_column="id", order=slice(None)):

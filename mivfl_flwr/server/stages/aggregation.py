@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mivfl_flwr.models import objectives
 from mivfl_flwr.models.additive import stretch
 from mivfl_flwr.models.tensors import weights_of
 from mivfl_flwr.protocol import messages as m
@@ -21,12 +22,13 @@ from mivfl_flwr.server.stages.rounds import (
     sample,
     validation_loss,
 )
-from mivfl_flwr.server.state import Fit, State
+from mivfl_flwr.server.state import Fit, State, TrainingSet
 
 ADDITIVE_ROUNDS = 3  # before the networks of tables join in
 FEWEST_ROUNDS = 11  # an interaction between parties can take this long to show
 PATIENCE, PROGRESS = 4, 0.002  # rounds in which the validation loss must fall by this share
 SHARES = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)  # of the networks, among which validation chooses
+CLEAR = 2  # standard errors by which they must beat the additive model, with two classes
 
 
 class VerticalAggregation(LocalRounds):
@@ -98,6 +100,8 @@ class VerticalAggregation(LocalRounds):
         if not training.improved(m.ALL, min(losses)):
             return None
         share, head = SHARES[np.argmin(losses)], model.head(fit.head)
+        if model.target.task == "binary" and not _beats(training, logits, additive, share):
+            share = 0.0  # a network that was only lucky would put noise columns into notices
         kept = additive.lerp(logits, share).numpy()
         model.base, training.logits = kept.mean(0).tolist(), kept[~training.is_train]
         head.shrink(share)
@@ -120,3 +124,15 @@ def _additive_model(state: State, factor: float = 1) -> tuple[NDArray[Any], NDAr
             logits += factor * weight * training.additive[party] * seen.held[party][:, None]
     bias = training.intercept(model.target.task, logits)
     return logits + bias, bias
+
+
+def _beats(training: TrainingSet, logits: Tensor, additive: Tensor, share: float) -> bool:
+    """Say whether that share of the networks' logits (n, 1) clearly helps on validation rows."""
+    rows = ~training.is_train
+    targets, weights = torch.tensor(training.targets[rows]), training.weights_at(rows)
+    without, mixed = (
+        objectives.loss("binary", additive.lerp(logits, s)[rows], targets, "none").ravel()
+        for s in (0, share)
+    )
+    gains = (without - mixed).numpy() * (1 if weights is None else weights)
+    return bool(gains.mean() > CLEAR * gains.std() / len(gains) ** 0.5)
