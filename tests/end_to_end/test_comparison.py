@@ -1,8 +1,10 @@
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
+from ray import cloudpickle
 
 from mivfl.cli.options import party_files
 from mivfl_flwr import Settings
@@ -10,15 +12,22 @@ from mivfl_flwr.config.run import RunConfig
 from simulations.comparison import references
 from simulations.comparison.compare import agreement
 from simulations.comparison.pool import Pool
-from tests.support import Federation, mivfl, noise, read, same_output
+from simulations.engines.resources import Resources
+from tests.support import Federation, noise, read, same_output
 
 
-@pytest.mark.flower
-def test_compare_adds_references_on_the_split_of_the_same_run(trained, tmp_path):
-    flags = [*trained.labels, *trained.parties, "--k=3", "--rounds=8", "--out", "run"]
-    done = mivfl("compare", *flags, home=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "for simulations only" in done.stdout
+def test_compare_adds_references_on_the_split_of_the_same_run(
+    trained, tmp_path, command, monkeypatch
+):
+    def as_ray_would(_, tasks):  # without a cluster's start-up, which test_ray.py pays
+        return enumerate(cloudpickle.loads(cloudpickle.dumps(task))() for task in tasks)
+
+    monkeypatch.setattr(Resources, "cluster", nullcontext)
+    monkeypatch.setattr(Resources, "run", as_ray_would)
+    flags = [*trained.labels, *trained.parties, "--k=3", "--rounds=8", "--out", tmp_path / "run"]
+    status, text = command("compare", *flags)
+    assert status == 0, text
+    assert "for simulations only" in text
     run = tmp_path / "run"
     same_output(trained.run, run, ("predictions", "explanations", "split"))
     found = json.loads((run / "comparison.json").read_text())
@@ -35,7 +44,7 @@ def test_compare_adds_references_on_the_split_of_the_same_run(trained, tmp_path)
     assert "pooled gradient boosting" in page
     assert "ISI (Interactive Stepwise Influence) is" in page
     assert found["verdict"]
-    assert all(sentence in done.stdout for sentence in found["verdict"])
+    assert all(sentence in text for sentence in found["verdict"])
 
 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])

@@ -20,7 +20,14 @@ from tests.support import ROOT, read
 PARTIES = ("bank", "telco")
 
 
-@pytest.fixture(params=sorted(path.name for path in ROOT.glob("tests/saved/v*")))
+def stored(names):
+    """Run a test on each of these that each version has."""
+    found = [path for name in names for path in sorted(ROOT.glob(f"tests/saved/v*/{name}"))]
+    cases = [(path.parent.name, path.name) for path in found]
+    return pytest.mark.parametrize(("saved", "name"), cases, indirect=["saved"])
+
+
+@pytest.fixture
 def saved(request, tmp_path, monkeypatch):
     monkeypatch.chdir(
         shutil.copytree(ROOT / "tests/saved" / request.param, tmp_path / request.param)
@@ -28,22 +35,22 @@ def saved(request, tmp_path, monkeypatch):
     return tmp_path / request.param
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_a_saved_run_explains_its_test_rows_as_it_did(saved, command, run):
-    flags = [*RUNS[run][0].split(), "--ids", f"{run}/predictions.csv", "--out", "again"]
-    status, text = command("explain", run, *flags)
+@stored(RUNS)
+def test_a_saved_run_explains_its_test_rows_as_it_did(saved, command, name):
+    flags = [*RUNS[name][0].split(), "--ids", f"{name}/predictions.csv", "--out", "again"]
+    status, text = command("explain", name, *flags)
     assert status == 0, text
-    for name in ("predictions", "explanations", "predictions-selected"):
-        if not (path := saved / run / f"{name}.csv").exists():
+    for table in ("predictions", "explanations", "predictions-selected", "notices"):
+        if not (path := saved / name / f"{table}.csv").exists():
             continue
         then = read(path)
-        if (saved.name, run) == ("v1", "classes"):  # whose effects missed a class taking over
+        if (saved.name, name) == ("v1", "classes"):  # whose effects missed a class taking over
             then = then.drop(columns="effect", errors="ignore")
         now = read(saved / "again" / path.name)[then.columns]
         pd.testing.assert_frame_equal(now, then, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS)
+@stored(CHECKPOINTS)
 def test_a_saved_checkpoint_is_found_and_finishes(saved, name):
     settings, steps, run = CHECKPOINTS[name]
     job = Training(saved / "labels.csv", "y", PARTIES, "id", Settings(**settings))
@@ -64,14 +71,15 @@ def test_a_saved_checkpoint_is_found_and_finishes(saved, name):
         pd.testing.assert_series_equal(predicted, expected, atol=0.02)
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_a_saved_run_gets_its_report(saved, command, run):
-    assert command("report", run)[0] == 0
-    assert "Verdict" in (saved / run / "report.html").read_text("utf-8")
+@stored(RUNS)
+def test_a_saved_run_gets_its_report(saved, command, name):
+    assert command("report", name)[0] == 0
+    assert "Verdict" in (saved / name / "report.html").read_text("utf-8")
 
 
-def test_an_app_from_init_still_finds_its_code_and_its_keys(saved):
-    app = tomllib.loads((saved / "app/pyproject.toml").read_text())["tool"]["flwr"]["app"]
+@stored(["app"])
+def test_an_app_from_init_still_finds_its_code_and_its_keys(saved, name):
+    app = tomllib.loads((saved / name / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
     for kind, address in app["components"].items():
         module, name = address.split(":")
         assert type(getattr(import_module(module), name)).__name__.lower() == kind

@@ -1,7 +1,9 @@
 """Write a small run of every kind, and runs that were interrupted, in today's formats."""
 
 import contextlib
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ TABLES = "--party=bank=bank.csv --party=telco=telco.csv"
 RUNS = {
     "fast": (TABLES, ""),
     "paper": (TABLES, "--method=paper --suppression=adversarial --steps=5"),
+    "scorecard": (TABLES, "--method=scorecard --cutoff-share=0.3"),
     "absent": (TABLES, "--absent=score --no-judge"),
     "classes": (TABLES, "--labels=outcomes.csv --target=grade --no-judge"),
     "amount": ("--party=bank=bank.csv", "--labels=outcomes.csv --target=loss --no-judge"),
@@ -29,6 +32,7 @@ RUNS = {
 CHECKPOINTS = {
     "interrupted": (SETTINGS, 3, "fast"),
     "interrupted-paper": (SETTINGS | PAPER, 16, "paper"),
+    "interrupted-scorecard": (SETTINGS | {"method": "scorecard"}, 5, "interrupted-scorecard"),
 }
 NETWORKS = """\
 from torch import nn
@@ -69,11 +73,15 @@ def write_run(name):
 
 
 def write_checkpoint(name):
-    settings, steps, _ = CHECKPOINTS[name]
+    settings, steps, run = CHECKPOINTS[name]
     job = federation().job(**settings)
     for _ in range(steps):
         job.step(direct(federation().clients(Path(name))))
     Checkpoint(Path(name), job).store()
+    if run == name:  # its noise comes from secrets, so no other run is like it
+        with tempfile.TemporaryDirectory() as scratch:
+            job.run(direct(federation().clients(shutil.copytree(name, Path(scratch, name)))))
+        job.results().predictions.to_csv(Path(name, "predictions.csv"), index=False)
 
 
 def main(folder):
