@@ -144,7 +144,7 @@ class Policy(Choices):
                         "the tags of words to leave", "plain-tags" if self.sketches else "sketches"
                     )
             case m.GetEffects():
-                if request.sampled and self.max_k:
+                if request.sampled is not None and self.max_k:
                     refuse("every effect of a row to leave", "max-k")
                 if request.effects or request.judge:
                     self.require("effects", "effects to leave, or the judge's outputs")

@@ -291,7 +291,7 @@ class GetEffects(Record):
     joint: JointLogits | None = None
     mask: Array  # (n, d) bool
     effects: bool
-    sampled: int = 0  # first rows, for which to send every effect, to find the best fixed list
+    sampled: Array | None = None  # (n,) bool: send every effect, to find the best fixed list
     predictors: list[str]
     judge: JudgeMasks | None = None
 

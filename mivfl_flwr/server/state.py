@@ -153,7 +153,7 @@ class ExplainedRows(HeldRows):
     given: Array = EMPTY  # (n, k) bool: a row may have fewer reasons
     importances: Array = EMPTY  # (n, k)
     effects: Array = EMPTY  # (n, k)
-    sampled: Array = EMPTY  # (first rows, S): every slot's effect, at the end of training
+    sampled: Array = EMPTY  # (some rows, S): every slot's effect, at the end of training
     drift: dict[str, list[ColumnDrift]] = {}
     outputs: ByParty = {}  # (n, C + E), at the end of training
     winners: Array = EMPTY  # (n, k): whose each of a scorecard's reasons is, before it is named

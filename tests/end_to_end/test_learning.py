@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support import Federation, coin, noise, read
+from tests.support import QUICK, Federation, coin, noise, read
 
 ALONE = {"judge": False}  # which changes no result, and saves time
 
@@ -116,3 +116,14 @@ def test_the_difference_of_two_columns_that_correlate_at_0_999_is_learnt(tmp_pat
     assert 0.5 < reasons["importance"].mean() < 0.85
     gaps = federation.labels.assign(gap=gap).set_index("id")["gap"]
     assert reasons["effect"].corr(gaps) > 0.9
+
+
+def test_fidelity_is_measured_across_a_table_that_is_sorted_by_its_outcome(tmp_path, monkeypatch):
+    monkeypatch.setattr("mivfl_flwr.server.evaluation.fidelity.MOST_ROWS", 100)
+    a, b = np.random.default_rng(0).normal(size=(2, 2000))
+    order = np.argsort(a + b)
+    federation = Federation.of((a + b)[order], a={"a": a[order]}, b={"b": b[order]})
+    found = federation.train(tmp_path, k=1, **QUICK, **ALONE).results().metrics["evidence"]
+    assert found["fidelity"]["rows"] == 100
+    assert found["fidelity"]["best_fixed"] == pytest.approx(0.5, abs=0.15)
+    assert found["fidelity"]["selected"] == pytest.approx(0.5 + 1 / np.pi, abs=0.08)

@@ -74,7 +74,9 @@ def chosen_effects(request: m.GetEffects, builder: NetworkBuilder, rows: Rows) -
         outputs={n: _outputs(builder, n, rows.showing(masks[n])) for n in request.predictors},
     )
     if request.effects:
-        wanted = chosen | (torch.arange(len(rows)) < request.sampled)[:, None]
+        wanted = chosen
+        if request.sampled is not None:
+            wanted = chosen | torch.tensor(request.sampled)[:, None]
         reply.effects = _rounded(_measure(request, builder, builder.kept(m.ALL), rows, wanted)[1])
     if request.judge:
         reply.judged = judged(request.judge, builder, builder.kept(m.JUDGE), rows)

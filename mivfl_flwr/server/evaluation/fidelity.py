@@ -20,18 +20,23 @@ from mivfl_flwr.server.state import ExplainedRows, State
 MOST_ROWS, MOST_EFFECTS = 2000, 100_000  # that are sampled, to find the best fixed list
 
 
-def sampled_rows(state: State) -> int:
-    """Count the test rows of which every effect is asked for. Words have no fixed list."""
-    columns = state.model.columns
+def sampled_rows(state: State) -> NDArray[np.bool_]:
+    """Mark the test rows of which every effect is asked for. Words have no fixed list."""
+    columns, rows = state.model.columns, len(state.explained.ids)
     capped = any(terms.max_k for terms in state.alignment.terms.values())
     if not state.training.ids or capped or any(column.type == "word" for column in columns):
-        return 0
-    return min(MOST_ROWS, MOST_EFFECTS // len(columns), len(state.explained.ids))
+        return np.zeros(rows, bool)
+    return _spread(min(MOST_ROWS, MOST_EFFECTS // len(columns), rows), rows)
+
+
+def _spread(count: int, rows: int) -> NDArray[np.bool_]:
+    """Mark rows evenly, since a table may be sorted by its outcome."""
+    return np.diff(np.arange(rows + 1) * count // rows) > 0
 
 
 def measure(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
     """Return the fidelity of the reasons, and that of the best list on the same rows."""
-    rows = slice(len(explained.sampled) or None)
+    rows = _spread(len(explained.sampled) or len(explained.ids), len(explained.ids))
     verdicts = objectives.verdict(torch.tensor(explained.logits[m.ALL][rows])).numpy()
     sums = (explained.effects * explained.given).sum(1)[rows]
     found = {"rows": len(verdicts), "selected": _r2(verdicts, sums), "best_fixed": None}

@@ -154,13 +154,14 @@ class MeasureEffects(Stage[m.Effects]):
     def requests(self, state: State) -> Mapping[str, m.Request]:
         model, explained, query = state.model, state.explained, self._query(state)
         masks = model.by_party(explained.chosen(len(model.leads())))
+        sampled = fidelity.sampled_rows(state)
         return {
             party: m.GetEffects(
                 ids=explained.ids_at(party),
                 sensitivity=explained.sensitivities[party],
                 joint=explained.joint.get(party),
                 mask=explained.at(party, masks[party].numpy()),
-                sampled=int(explained.held[party][: fidelity.sampled_rows(state)].sum()),
+                sampled=explained.at(party, sampled) if sampled.any() else None,
                 effects=state.alignment.terms[party].effects,
                 predictors=_masked_predictors(state.model, state.explained),
                 judge=query.request(party) if query else None,
@@ -189,7 +190,7 @@ class MeasureEffects(Stage[m.Effects]):
         }
         effects = state.model.joined(explained, known)
         explained.effects = effects.gather(1, torch.tensor(explained.slots)).numpy()
-        explained.sampled = effects[: fidelity.sampled_rows(state)].numpy().copy()
+        explained.sampled = effects.numpy()[fidelity.sampled_rows(state)]
         for name in _masked_predictors(state.model, state.explained):
             _join(
                 state.model,
