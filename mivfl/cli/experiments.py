@@ -15,8 +15,8 @@ def reproduce(
     name: Annotated[
         str,
         typer.Argument(
-            help="table2 to table5, mnist, imdb, departures, fate, privacy, lending, faithfulness, "
-            "isi-table2 to isi-table4, or isi-figure2 to isi-figure4."
+            help="table2 to table5, mnist, imdb, departures, fate, privacy, lending, notices, "
+            "faithfulness, isi-table2 to isi-table4, or isi-figure2 to isi-figure4."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The folder for results. Reuse it to resume.")],
