@@ -1,13 +1,13 @@
 """Time, peak memory and bytes of `mivfl train`, from CSV files to the report."""
 
-import subprocess
-import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 from pyarrow import csv
 
@@ -20,11 +20,7 @@ from simulations.experiments.lab import Figures, Lab, Trial
 from simulations.experiments.tables import ResultTable, means
 
 RELEVANT = 20  # columns, which are dealt round the parties
-# Its parent's memory would count toward the peak of a process that was started from here.
-LAUNCHER = """import resource, subprocess, sys
-status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-sys.exit(status)"""
+SAMPLING = 0.5  # seconds between looks at the memory
 
 
 @dataclass(frozen=True)
@@ -47,15 +43,20 @@ class ScaleTrial(Trial):
             folder = Path(temporary)
             command = ["mivfl", "train", *small._write(folder), f"--out={folder / 'run'}"]
             command += ["--rounds=2", "--masked-rounds=1"] if lab.quick else []
-            start, launch = time.perf_counter(), [sys.executable, "-c", LAUNCHER, *command]
-            with started(launch, offline_environment(folder), subprocess.PIPE) as process:
-                output = process.communicate()[0]
+            start, log, peak = time.perf_counter(), folder / "log", 0
+            with (
+                log.open("w") as output,
+                started(command, offline_environment(folder), output.fileno()) as process,
+            ):
+                while process.poll() is None:
+                    peak = max(peak, _memory(process.pid))
+                    time.sleep(SAMPLING)
             if process.returncode:
-                raise MIVFLError(f"The run failed:\n{output[-1000:]}")
+                raise MIVFLError(f"The run failed:\n{log.read_text()[-1000:]}")
             seconds, metrics = time.perf_counter() - start, read_metrics(folder / "run")
         return {
             "seconds": seconds,
-            "gigabytes": int(output.split()[-1]) * (1 if sys.platform == "darwin" else 1024) / 1e9,
+            "gigabytes": peak / 1e9,
             "megabytes": metrics["bytes"] / 1e6,
             "round_trips": metrics["round_trips"],
             "auroc": metrics["test"]["all_features"]["auroc"],
@@ -77,6 +78,17 @@ class ScaleTrial(Trial):
             csv.write_csv(pa.table({"id": ids, **own}), file := folder / f"{party}.csv")
             flags.append(f"--party=p{party}={file}")
         return flags
+
+
+def _memory(pid: int) -> int:
+    """Return the bytes of a run and its parties' processes, counting once what forks share."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        run = psutil.Process(pid)
+        for process in (run, *run.children(recursive=True)):
+            memory = process.memory_full_info()
+            total += getattr(memory, "pss", memory.rss)  # only Linux has it, and only it forks
+    return total
 
 
 def outputs(lab: Lab) -> list[ResultTable]:
