@@ -123,6 +123,13 @@ class Party:
             self._tables = {key: data}
         return self._tables[key]
 
+    def _close_tables(self) -> None:
+        """Free a table's memory once its rows are encoded, when explaining needs the most."""
+        import pyarrow as pa
+
+        self._tables = {}
+        pa.default_memory_pool().release_unused()
+
     def _model(self, state: PartyState) -> PartyModel:
         model = state.model()
         if model.own_network != (self.network is not None):
@@ -221,6 +228,8 @@ class Party:
             self._count(state, request.ids)
             if first and not saving:  # training has made its notes
                 checks = checks_of(data, model, request.ids)
+            del data
+            self._close_tables()
         if first and date:
             state.remember(key, rows)
         try:
