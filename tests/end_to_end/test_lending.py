@@ -70,7 +70,9 @@ def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
     alone = read("march-without-bureau/predictions.csv")
     assert set(alone.status[:200]) == {"missing: bureau"}
     assert alone.p_1[:200:5].corr(scored.p_1[:200:5]) > 0.9
-    pd.testing.assert_frame_equal(read("march-checked/predictions.csv"), scored)
+    # `other` is what the listed reasons leave, and only the first run listed them --toward 1.
+    again = read("march-checked/predictions.csv")
+    pd.testing.assert_frame_equal(again.drop(columns="other"), scored.drop(columns="other"))
     checked = json.loads((tmp_path / "march-checked/metrics.json").read_text())
     assert checked["test_by_status"]["complete"]["auroc"] > 0.88
     assert checked["test_by_status"]["partial"]["auroc"] > 0.7
