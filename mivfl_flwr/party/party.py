@@ -229,9 +229,9 @@ class Party:
             if first and not saving:  # training has made its notes
                 checks = checks_of(data, model, request.ids)
             del data
-            self._close_tables()
         if first and date:
             state.remember(key, rows)
+            self._close_tables()
         try:
             reply = self._learner(model.method).explain(request, model, rows.inputs)
         finally:

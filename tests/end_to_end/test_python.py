@@ -3,6 +3,7 @@
 import shutil
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn import metrics
 
 import mivfl
 from mivfl_flwr import MIVFLError
+from mivfl_flwr.party.data import opening
 from tests.support import BRIEF, ROOT, coin, read
 
 SAVED = ROOT / "tests/saved/v1"
@@ -150,3 +152,9 @@ def test_a_deployed_run_opens_and_says_where_the_shares_are(model, tmp_path, cap
     assert "shares are elsewhere" not in model._repr_html_()
     with pytest.raises(MIVFLError, match="shares are elsewhere"):
         deployed.predict(tables())
+
+
+def test_explaining_reads_each_frame_once(model, monkeypatch):
+    monkeypatch.setattr(opening, "open_data", opened := Mock(wraps=opening.open_data))
+    model.explain(tables())
+    assert opened.call_count == len(tables())
