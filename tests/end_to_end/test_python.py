@@ -155,6 +155,8 @@ def test_a_deployed_run_opens_and_says_where_the_shares_are(model, tmp_path, cap
 
 
 def test_explaining_reads_each_frame_once(model, monkeypatch):
+    # On one core the parties stay in this process, where their calls can be counted.
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
     monkeypatch.setattr(opening, "open_data", opened := Mock(wraps=opening.open_data))
     model.explain(tables())
     assert opened.call_count == len(tables())
