@@ -73,6 +73,11 @@ def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
     # `other` is what the listed reasons leave, and only the first run listed them --toward 1.
     again = read("march-checked/predictions.csv")
     pd.testing.assert_frame_equal(again.drop(columns="other"), scored.drop(columns="other"))
+    totals = [
+        rows.other + rows.id.map(listed.groupby("id").effect.sum()).fillna(0)
+        for rows, listed in ((scored, reasons), (again, read("march-checked/explanations.csv")))
+    ]
+    np.testing.assert_allclose(*totals, atol=1e-6)
     checked = json.loads((tmp_path / "march-checked/metrics.json").read_text())
     assert checked["test_by_status"]["complete"]["auroc"] > 0.88
     assert checked["test_by_status"]["partial"]["auroc"] > 0.7
