@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mivfl_flwr.models.bins import RAMPS, UNKNOWN, Bins
 from mivfl_flwr.models.networks import WIDTH, Explainer, Swaps
 
+HIDDEN, GATES = 32, 8  # units of the second layer: ReLUs, and gated ones
 MOST_TERMS = 3  # of a column, one for each logit, that the network reads
 SMALL_TERM = 0.1  # the deviation below which a term is not magnified
 
@@ -35,15 +36,16 @@ class BinnedPredictor(nn.Module):
         self.contrast = nn.Buffer(torch.zeros(len(columns), logits + embedding))
         self.first = nn.Linear(inputs, WIDTH)
         self.absent = nn.Linear(len(columns), WIDTH, bias=False)
-        self.hidden = nn.Linear(WIDTH, WIDTH // 2)
-        self.last = nn.Linear(WIDTH // 2, logits + embedding)
+        self.hidden = nn.Linear(WIDTH, HIDDEN)
+        self.last = nn.Linear(HIDDEN + GATES, logits + embedding)
         self.direct = nn.Linear(inputs, logits + embedding, bias=False)
         nn.init.zeros_(self.absent.weight)
+        nn.init.zeros_(self.last.weight[:, HIDDEN:])
         self.shrink(0)
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
         read, additive = self.split(inputs, mask)
-        return self.network(read, mask) + additive
+        return additive + self.network(read, mask)
 
     def split(self, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Return what the network reads, and the outputs (n, C + E) that it adds to."""
@@ -53,7 +55,7 @@ class BinnedPredictor(nn.Module):
         )
 
     def network(self, read: Tensor, mask: Tensor) -> Tensor:
-        return self._from_first(self._first(read, mask)).addmm(read, self.direct.weight.T)
+        return self._from_first(self._first(read, mask)).addmm(self.direct.weight, read.T).T
 
     def additive_logits(self, inputs: Tensor, mask: Tensor) -> Tensor:
         """Return the logits without the network: (n, C)."""
@@ -88,7 +90,7 @@ class BinnedPredictor(nn.Module):
         """Work out again only a column's own part of the first layer and of the linear paths."""
         read, terms = self._read(inputs, mask)
         first = self._first(read.flatten(1), mask)
-        deep = self._from_first(first.clone())
+        first, deep = first.T.contiguous(), self._from_first(first).T.contiguous()
         into_first = self.first.weight.T.unflatten(0, (-1, self.depth))
         into_outputs = self.direct.weight.T.unflatten(0, (-1, self.depth))
 
@@ -96,24 +98,31 @@ class BinnedPredictor(nn.Module):
             column = int(places)
             typical = self._look_up(values, self._starts[places])[:, 0]
             own, others = read[rows, column], typical[:, : self.depth]
-            without = torch.addmm(first[rows], own, into_first[column], alpha=-1)
-            redrawn = self._from_first(without[:, None] + others @ into_first[column])
+            without = torch.addmm(first[rows], own, into_first[column], alpha=-1).T.contiguous()
+            redrawn = without[:, None] + (into_first[column].T @ others.T)[..., None]
+            outputs = self._from_first(redrawn.flatten(1)).unflatten(1, redrawn.shape[1:])
             here, there = deep[rows] + own @ into_outputs[column], others @ into_outputs[column]
             # The mean term is zero by design, which a few typical values only come close to.
             their_terms = self._terms(typical, self.contrast[column])
             here[:, : self.logits] += terms[rows, column]
             there[:, : self.logits] += their_terms - weights @ their_terms
-            return torch.sub(here[:, None], redrawn.add_(there))
+            return (here.T[:, None] - outputs.add_(there.T[..., None])).permute(2, 1, 0)
 
         return drops
 
     def _first(self, read: Tensor, mask: Tensor) -> Tensor:
-        first = nn.functional.linear(read, self.first.weight, self.first.bias)
-        return first if mask.all() else first + self.absent(1 - mask)
+        """Return the first layer before its ReLU: (WIDTH, n)."""
+        first = _layer(self.first, read.T)
+        return first if mask.all() else first.addmm(self.absent.weight, 1 - mask.T)
 
     def _from_first(self, first: Tensor) -> Tensor:
-        outputs: Tensor = self.last(self.hidden(first.relu_()).relu_())
-        return outputs
+        """Return the outputs (C + E, n).
+
+        Gates let one of a party's columns switch another off, which ReLUs alone learn poorly.
+        """
+        amounts, gates = first[: 2 * GATES].chunk(2)
+        hidden = _layer(self.hidden, first.relu()).relu_()
+        return _layer(self.last, torch.cat([hidden, amounts * nn.functional.hardtanh(gates)]))
 
     def _read(self, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Return what the network reads (n, d, depth), and the additive terms (n, d, C)."""
@@ -157,6 +166,11 @@ class BinnedPredictor(nn.Module):
         values = lines.new_zeros(len(lines) + len(self.columns), lines.shape[1])
         values[torch.arange(len(lines)) + self._owners + 1] = lines
         return values, values.diff(dim=0, append=values[-1:])
+
+
+def _layer(layer: nn.Linear, units: Tensor) -> Tensor:
+    """Apply a layer to (units, n). With the rows last, small products are up to twice as quick."""
+    return torch.addmm(layer.bias[:, None], layer.weight, units)
 
 
 class BinnedExplainer(Explainer):

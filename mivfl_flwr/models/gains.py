@@ -20,6 +20,7 @@ FEWEST_ROWS = 2048
 MOST_PAIRS = 40_000  # (row, feature) pairs whose gain is measured
 MOST_FEATURES = 32  # of them in one row
 BLOCK = 8192  # rows
+SWAPS = 3072  # redrawn rows at a time: fewer cost more calls, and more leave the cache
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def gains_and_effects(
             values = background.inputs[draws[feature][:, None], places[feature]]
             weights = background.weights[draws[feature], feature]
             chosen = wanted[start : start + BLOCK, feature].nonzero()[:, 0]
-            for chunk in chosen.split(2 * CHUNK // len(weights)):
+            for chunk in chosen.split(SWAPS // len(weights)):
                 change = verdicts.drop(
                     start + chunk, swaps(chunk, places[feature], values, weights)
                 )

@@ -20,7 +20,7 @@ GROUPS = torch.arange(4)
     [
         lambda body: OwnPredictor(GROUPS, 1, 4, body),
         lambda body: ImagePredictor(GROUPS, GROUPS, (2, 2, 1), 1, 4, body),
-        lambda body: TextPredictor(9, 1, 4, body),
+        lambda body: TextPredictor(9, 20, 1, 4, body),
     ],
 )
 def test_a_module_that_was_built_beforehand_is_copied_to_the_device(build):

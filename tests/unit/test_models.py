@@ -5,7 +5,10 @@ from torch import nn
 
 from mivfl_flwr.models import gains
 from mivfl_flwr.models import head as heads
+from mivfl_flwr.models.binned import GATES, HIDDEN, BinnedPredictor
+from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.models.descent import AdamW
+from mivfl_flwr.models.language import WordPairs
 from mivfl_flwr.models.rows import Rows
 from mivfl_flwr.models.selection import gumbel_top_k
 from mivfl_flwr.models.tensors import repeatable
@@ -49,6 +52,50 @@ def test_gains_and_effects_match_a_linear_model_worked_by_hand():
     # The first feature changes the verdict by 1 or -3, the second by 0 or 2.
     assert effects[0].tolist() == pytest.approx([-1, 0.5])
     assert found[0].tolist() == pytest.approx([np.sqrt(5), 1])
+
+
+def binned_predictor(columns):
+    bins = Bins.of_numbers(np.linspace(-1, 1, 500), [], 8)
+    return BinnedPredictor([bins] * columns, np.zeros(bins.points * columns), 1, 2).double()
+
+
+def test_a_binned_predictors_quick_effects_are_those_of_scoring_each_row_again():
+    with repeatable(0):
+        predictor = binned_predictor(3)
+        for weight in predictor.parameters():
+            nn.init.normal_(weight, std=0.3)
+        inputs, typical, slopes = (5 * torch.rand(n, 3).double() for n in (7, 4, 7))
+    rows = Rows(inputs, torch.ones_like(inputs), torch.arange(3))
+    given = gains.Verdicts(slopes), gains.Background(typical, torch.ones_like(typical) / 4)
+    quick, plain = (
+        gains.gains_and_effects(own, rows, *given, rows.mask > 0)
+        for own in (predictor, predictor.forward)
+    )
+    assert quick[1].abs().min() > 0
+    torch.testing.assert_close(quick, plain)
+
+
+@torch.no_grad()
+def test_one_gate_lets_a_column_switch_another_off_and_turn_it_round():
+    predictor = binned_predictor(2)
+    read = torch.zeros(3, 2 * predictor.depth).double()
+    read[:, 0], read[:, predictor.depth] = 0.7, torch.tensor([5.0, 0.0, -5.0])
+    for weight in predictor.parameters():
+        weight.zero_()
+    predictor.first.weight[0, 0] = predictor.first.weight[GATES, predictor.depth] = 1
+    predictor.last.weight[0, HIDDEN] = 1
+    logits = predictor.network(read, torch.ones(3, 2))[:, 0]
+    assert logits.tolist() == pytest.approx([0.7, 0, -0.7])
+
+
+def test_a_pair_of_words_counts_in_its_order_and_only_while_both_are_shown():
+    numbers = torch.tensor([[4, 9, 0], [0, 4, 9], [9, 4, 0], [4, 9, 0], [4, 0, 9]])
+    shown = (numbers > 0).float()
+    shown[3, 1] = 0
+    with repeatable(0):
+        pair, moved, turned, hidden, apart = WordPairs(1000)(numbers, shown).tolist()
+    assert pair == moved != turned
+    assert hidden == apart == [0, 0] != pair
 
 
 def test_our_adamw_takes_the_steps_of_torchs():

@@ -21,6 +21,7 @@ from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.protocol.messages import Feature
 
 MOST_WORDS = 20_000
+PAIRS = 12  # embeddings of pairs, for each known word
 FEWEST_TEXTS = 3  # in which a word must stand to be known
 
 
@@ -65,7 +66,7 @@ class TextData(PartyData[Vocabulary]):
             )
         note = f"It reads column {self._name!r} as text, and leaves out {self._others} other(s)."
         notes = [info("left-out", note)] if self._others else []
-        return Vocabulary(words=known, length=length), notes
+        return Vocabulary(words=known, length=length, pairs=PAIRS * len(known)), notes
 
     def features(
         self, encoders: Vocabulary, ids: Sequence[str], sketcher: Sketcher | None

@@ -28,6 +28,7 @@ class Vocabulary(Record):
     type: Literal["word"] = "word"
     words: list[str]
     length: int
+    pairs: int = 0  # embeddings for two words in a row
 
     def widths(self) -> list[int]:
         return [2] * self.length

@@ -64,4 +64,5 @@ class TextBuilder(NetworkBuilder):
         return WordExplainer(len(self._words))
 
     def _predictor(self, groups: Tensor) -> nn.Module:
-        return TextPredictor(len(self._words), self.model.logits, self.model.embedding, self.body)
+        model, pairs = self.model, cast(Vocabulary, self.model.encoders).pairs
+        return TextPredictor(len(self._words), pairs, model.logits, model.embedding, self.body)
