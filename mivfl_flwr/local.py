@@ -1,5 +1,6 @@
 """The local engine: a job and its parties, called directly in this process."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -41,7 +42,8 @@ def side_by_side(clients: Mapping[str, PartyClient]) -> Iterator[Exchange]:
     A fork starts at once and keeps users' DataFrames and modules, but is safe only on Linux.
     """
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    count = min(len(clients), 2 * cores)  # with a few more than cores, none idles at the end
+    # Parties work in even turns. With a few more than cores in each, none idles at its end.
+    count = math.ceil(len(clients) / math.ceil(len(clients) / (2 * cores)))
     if min(cores, count) == 1 or multiprocessing.current_process().daemon:
         yield direct(clients)
         return

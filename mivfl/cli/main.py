@@ -1,5 +1,7 @@
 """The `mivfl` command. Each subcommand imports what it needs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -23,6 +25,9 @@ app = typer.Typer(
 def main() -> None:
     """Run the command, and end a user's mistake with its cause instead of a traceback."""
     exit_on_signals()
+    # Searching torch's and pandas' objects for cycles takes seconds as they load, and again at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a user's letters
     try:

@@ -84,7 +84,10 @@ class Party:
                 agreement = self._agreement(instruction.model, request.seed)
                 return m.WrappedKeys(wrapped=agreement.wrapped(request.keys))
             case m.Prepare():
-                return self._prepare(instruction, request, state)
+                reply = self._prepare(instruction, request, state)
+                if self.modified(instruction.dataset):
+                    self._close_tables()
+                return reply
             case _ if state.rows().policy != self.policy.digest():
                 raise MIVFLError("Its policy has changed during training. Start afresh.")
             case _:
@@ -124,7 +127,7 @@ class Party:
         return self._tables[key]
 
     def _close_tables(self) -> None:
-        """Free a table's memory once its rows are encoded, when explaining needs the most."""
+        """Free a file's table once its rows are encoded. Reading it again costs only time."""
         import pyarrow as pa
 
         self._tables = {}
