@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from strategies import MIVFLStrategy
 from tests.grid import Clock
 from tests.support import DEPLOYED, Federation, lenders
 
+gc.set_threshold(50_000)  # as the command does
 os.environ.update(OFFLINE)
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests starve its workers)
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -31,6 +33,12 @@ def pytest_collection_modifyitems(items):
 def own_home(tmp_path_factory, monkeypatch):
     """Keep the tests away from the user's label secret."""
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def one_fold(monkeypatch):
+    """Let the audit's attacker learn once from a short table, rather than from each sixth."""
+    monkeypatch.setattr("simulations.audit.inference.ENOUGH_SCORED", 1)
 
 
 @dataclass

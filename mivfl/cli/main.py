@@ -25,7 +25,7 @@ app = typer.Typer(
 def main() -> None:
     """Run the command, and end a user's mistake with its cause instead of a traceback."""
     exit_on_signals()
-    # Searching torch's and pandas' objects for cycles takes seconds as they load, and again at exit.
+    # Searching torch's and pandas' objects for cycles is slow as they load, and again at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

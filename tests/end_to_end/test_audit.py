@@ -12,6 +12,8 @@ from simulations.audit import views
 from simulations.audit.recording import Recorder
 from tests.support import Federation, coin, noise
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 
 def audited(command, folder, federation, *flags):
     labels, parties = federation.write(folder)

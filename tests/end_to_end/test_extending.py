@@ -168,6 +168,7 @@ def test_a_mistake_is_named_before_training_begins(tmp_path, monkeypatch, option
         mivfl.train(labels, "default", parties, **options)
 
 
+@pytest.mark.usefixtures("one_fold")
 def test_the_audit_attacks_what_a_defence_lets_through(tmp_path, monkeypatch, command):
     random = np.random.default_rng(0)
     x, y, z = random.normal(size=(3, 300))

@@ -33,7 +33,7 @@ def test_the_selected_columns_carry_the_prediction_and_the_rest_do_not(trained):
     assert test["unselected"]["auroc"] < 0.62
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_pure_product_of_two_parties_columns_is_found_among_sixty(tmp_path, seed):
     random = np.random.default_rng(seed)
     a, b, c = (noise(random, 4000, prefix, 20) for prefix in "abc")

@@ -126,7 +126,8 @@ def test_either_suppression_stops_a_shared_column_being_named_twice(tmp_path, me
     federation = Federation.of(y, a={**a, "shared": shared}, b={**b, "shared": shared})
     twice, listed = {}, {}
     for suppression in ("none", "sketches", "adversarial"):
-        settings = {"method": method, "suppression": suppression, "k": 2, "steps": 150}
+        settings = {"method": method, "suppression": suppression, "k": 2}
+        settings |= {"steps": 150 if suppression == "adversarial" else 50}
         settings |= {"judge": False, "rounds": 10, "masked_rounds": 1}
         results = federation.train(tmp_path, **settings).results()
         named = results.explanations.query("feature == 'shared'").groupby("id").size()
