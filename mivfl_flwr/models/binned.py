@@ -106,7 +106,7 @@ class BinnedPredictor(nn.Module):
             their_terms = self._terms(typical, self.contrast[column])
             here[:, : self.logits] += terms[rows, column]
             there[:, : self.logits] += their_terms - weights @ their_terms
-            return (here.T[:, None] - outputs.add_(there.T[..., None])).permute(2, 1, 0)
+            return torch.sub(here.T[:, None], outputs.add_(there.T[..., None])).permute(2, 1, 0)
 
         return drops
 

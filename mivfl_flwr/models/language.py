@@ -1,5 +1,7 @@
 """The networks for texts. Inputs (n, 2d) are as `Vocabulary` writes them."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -106,7 +108,7 @@ class WordPairs(nn.Module):
         both = (shown[rows, places] * shown[rows, places + 1])[:, None]
         vectors = self.embeddings.index_select(0, pairs) * (self.salience[pairs] * both)
         totals = vectors.new_zeros(len(numbers), PAIR_DEPTH).index_add(0, rows, vectors)
-        return totals * PAIR_PACE / shown.shape[1] ** 0.5
+        return totals * PAIR_PACE / math.sqrt(shown.shape[1])
 
     def find(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the row, the place and the number of each pair among words' numbers (n, d)."""
