@@ -89,7 +89,7 @@ def test_attention_learns_a_product_of_two_parties_and_its_effects_are_near_the_
     told = model.explanations.set_index(["id", "feature"]).effect[ids]
     true = rescored(model, tables, ids, pd.Series("1", ids)).stack()[told.index]
     assert true[:, "a1"].abs().mean() > 0.2  # which only the head can have learnt
-    assert (true * told > 0)[true.abs() > 1].mean() > 0.95
+    assert (true * told > 0)[true.abs() > 1].mean() > 0.9  # 0.94 to 1 over eight seeds
     assert (true - told).abs().median() < 0.3
 
 
