@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 
 FEWEST_CHECKED = 50  # rows, below which a summary of a column would describe single people
+LONG_TABLE = 500_000  # rows, from which a party waits for the others without its table in memory
 
 
 @dataclass
@@ -75,7 +76,10 @@ class Party:
                     "from the seed. Set `labels` and `target` in the run config, and no `data`."
                 )
             case m.Hello():
-                return self._welcome(instruction, request, state)
+                welcome = self._welcome(instruction, request, state)
+                if request.action == "train" and welcome.rows >= LONG_TABLE:
+                    self._close_file(instruction)
+                return welcome
             case _ if isinstance(request, m.ExplainingRequest):
                 return self._explain(instruction, request, state)
             case _ if state.finished:
@@ -85,8 +89,7 @@ class Party:
                 return m.WrappedKeys(wrapped=agreement.wrapped(request.keys))
             case m.Prepare():
                 reply = self._prepare(instruction, request, state)
-                if self.modified(instruction.dataset):
-                    self._close_tables()
+                self._close_file(instruction)
                 return reply
             case _ if state.rows().policy != self.policy.digest():
                 raise MIVFLError("Its policy has changed during training. Start afresh.")
@@ -126,12 +129,13 @@ class Party:
             self._tables = {key: data}
         return self._tables[key]
 
-    def _close_tables(self) -> None:
-        """Free a file's table once its rows are encoded. Reading it again costs only time."""
+    def _close_file(self, instruction: m.Instruction) -> None:
+        """Free a table that came from a file. Reading it again costs only time."""
         import pyarrow as pa
 
-        self._tables = {}
-        pa.default_memory_pool().release_unused()
+        if self.modified(instruction.dataset):
+            self._tables = {}
+            pa.default_memory_pool().release_unused()
 
     def _model(self, state: PartyState) -> PartyModel:
         model = state.model()
@@ -234,7 +238,7 @@ class Party:
             del data
         if first and date:
             state.remember(key, rows)
-            self._close_tables()
+            self._close_file(instruction)
         try:
             reply = self._learner(model.method).explain(request, model, rows.inputs)
         finally:

@@ -1,6 +1,7 @@
 """Next month's file, and other things that once went wrong without a word."""
 
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import mivfl
 from mivfl_flwr import MIVFLError, PartyError, Reading
 from mivfl_flwr.local import direct, side_by_side
+from mivfl_flwr.party.data import opening
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.pipelines import Explaining
 from tests.support import BRIEF, QUICK, Federation, Tap, assert_same, coin, lenders, noise, read
@@ -151,6 +153,16 @@ def test_parties_side_by_side_give_the_result_of_one_process(tmp_path):
         (job := federation.job(**QUICK)).run(exchange)
     (alone := federation.job(**QUICK)).run(direct(federation.clients(tmp_path)))
     assert_same(job.results(), alone.results())
+
+
+def test_a_long_file_is_let_go_while_rows_are_aligned_and_gives_the_same(tmp_path, monkeypatch):
+    (federation := lenders(100)).write(tmp_path)
+    federation.tables = {name: tmp_path / f"{name}.csv" for name in federation.tables}
+    monkeypatch.setattr(opening, "open_data", opened := Mock(wraps=opening.open_data))
+    short, readings = federation.train(tmp_path / "short", **BRIEF), opened.call_count
+    monkeypatch.setattr("mivfl_flwr.party.party.LONG_TABLE", 50)
+    assert_same(federation.train(tmp_path / "long", **BRIEF).results(), short.results())
+    assert opened.call_count == 2 * readings + len(federation.tables)
 
 
 @pytest.mark.skipif(
