@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-LEFT, RIGHT, TOP, BOTTOM = 58, 388, 12, 196  # the plot's edges, in a picture of 400 by 240
+LEFT, RIGHT, TOP, BOTTOM = 58, 380, 12, 196  # the plot's edges, in a picture of 400 by 240
 
 Point = tuple[float, float]
 

@@ -22,7 +22,7 @@ from mivfl_flwr.models import objectives
 from mivfl_flwr.models.head import Head, NetworkHead, ProductHead
 from mivfl_flwr.models.own_head import HeadNetwork, OwnHead, probe
 from mivfl_flwr.models.tensors import aside, loaded, weights_of
-from mivfl_flwr.protocol.messages import ModelId
+from mivfl_flwr.protocol.messages import ALL, ModelId
 from mivfl_flwr.records import Record, Weights
 from mivfl_flwr.server.cutoffs import Cutoffs
 from mivfl_flwr.server.labels.labels import Outcomes, outcomes
@@ -134,6 +134,15 @@ class ServerModel(Stored):
         head = self.head()
         head.bias.copy_(objectives.base_logits(self.target.task, torch.tensor(targets)))
         return weights_of(head)
+
+    def verdicts(self, logits: NDArray[Any], toward: str | None) -> tuple[Tensor, Tensor]:
+        """Return the average row's verdict and each row's own, for the same class: (n,) each."""
+        own = torch.tensor(logits)
+        base = own.new_tensor(self.base or self.heads[ALL]["bias"].tolist()).expand_as(own)
+        if self.target.logits == 1:
+            return base[:, 0], own[:, 0]
+        classes = objectives.verdict_classes(own, self.target.side(toward))
+        return objectives.log_odds(base, classes), objectives.log_odds(own, classes)
 
     def in_order(self, arrays: Mapping[str, NDArray[Any]], rows: Any = slice(None)) -> list[Tensor]:
         """Return the parties' arrays as tensors, in the order of the parties."""

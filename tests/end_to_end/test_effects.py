@@ -95,6 +95,19 @@ def test_large_effects_have_the_sign_that_rescoring_gives(method, task, toward):
     assert sums.to_numpy() == pytest.approx(verdicts(result, explained)[sums.index], abs=1e-4)
 
 
+def test_fidelity_leaves_out_the_base_which_differs_by_class():
+    random = np.random.default_rng(0)
+    a, b = noise(random, 2000, "a", 1), noise(random, 2000, "b", 1)
+    logits = np.stack([2 * a["a0"] - 2, 2 * b["b0"] - 2, np.zeros(2000)], 1)
+    classes = np.array([*"xyz"])[(logits + random.gumbel(size=logits.shape)).argmax(1)]
+    federation = Federation.of(classes, a=a, b=b)
+    model = mivfl.train(federation.labels, "y", federation.tables, k=2, **SETTINGS["fast"])
+    rows, effects = model.predictions.set_index("id"), model.explanations.groupby("id").effect.sum()
+    moved = verdicts(model, rows["prediction"]) - rows["base"]
+    fidelity = model.metrics["evidence"]["fidelity"]["selected"]
+    assert fidelity == pytest.approx(moved.corr(effects) ** 2, abs=0.02)
+
+
 def test_every_reason_is_among_the_rows_largest_effects_and_beats_a_fixed_list():
     random = np.random.default_rng(0)
     a, b = noise(random, 2000, "a", 4), noise(random, 2000, "b", 4)

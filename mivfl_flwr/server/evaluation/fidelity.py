@@ -9,10 +9,8 @@ far more power than the judge to tell each row's own reasons from one list for a
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from mivfl_flwr.models import objectives
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.state import ExplainedRows, State
@@ -37,7 +35,8 @@ def _spread(count: int, rows: int) -> NDArray[np.bool_]:
 def measure(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
     """Return the fidelity of the reasons, and that of the best list on the same rows."""
     rows = _spread(len(explained.sampled) or len(explained.ids), len(explained.ids))
-    verdicts = objectives.verdict(torch.tensor(explained.logits[m.ALL][rows])).numpy()
+    base, own = model.verdicts(explained.logits[m.ALL][rows], explained.toward)
+    verdicts = (own - base).numpy()  # with several classes the base differs, and is no effect
     sums = (explained.effects * explained.given).sum(1)[rows]
     found = {"rows": len(verdicts), "selected": _r2(verdicts, sums), "best_fixed": None}
     if len(explained.sampled) < 4:

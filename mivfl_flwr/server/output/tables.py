@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from mivfl_flwr.models import objectives
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs
 from mivfl_flwr.server.evaluation import scoring
@@ -42,15 +40,12 @@ def predictions(
 
 def sums(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
     """Return `base` and `other`, which with a row's effects add up to its log-odds or amount."""
-    target, logits = model.target, torch.tensor(explained.logits[m.ALL])
-    base = logits.new_tensor(model.base or model.heads[m.ALL]["bias"].tolist()).expand_as(logits)
-    if target.logits > 1:
-        classes = objectives.verdict_classes(logits, target.side(explained.toward))
-        base, logits = (objectives.log_odds(z, classes)[:, None] for z in (base, logits))
+    target = model.target
+    base, verdicts = model.verdicts(explained.logits[m.ALL], explained.toward)
     effects = (explained.effects * explained.given).sum(1)
     columns: dict[str, Any] = {
-        "base": target.mean + target.deviation * base[:, 0].numpy(),
-        "other": target.deviation * ((logits - base)[:, 0].numpy() - effects),
+        "base": target.mean + target.deviation * base.numpy(),
+        "other": target.deviation * ((verdicts - base).numpy() - effects),
     }
     if model.cutoff:
         columns["flagged"] = pd.array(
