@@ -231,10 +231,10 @@ class Party:
         if first or (rows := state.recall(key)) is None:
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
-            rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
-            self._count(state, request.ids)
             if first and not saving:  # training has made its notes
                 checks = checks_of(data, model, request.ids)
+            rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
+            self._count(state, request.ids)
             del data
         if first and date:
             state.remember(key, rows)

@@ -33,6 +33,8 @@ GIVEN = "`rows`"  # what errors call the cells that came with a request
 class KeptTable(TableData):
     """A table that keeps the columns it has read, so that a row costs the same at any size."""
 
+    keeps_numbers = True
+
     def __init__(self, table: Table, id_column: str, policy: Policy) -> None:
         super().__init__(cast(Source, table), id_column, table.reading, policy)
         self._readers: dict[str, ColumnReader] = {}

@@ -73,6 +73,7 @@ class TableData(PartyData[list[Encoder]]):
     """A table, with an encoder for each column that is a feature."""
 
     kind = "a table"
+    keeps_numbers = False  # once a column is encoded, which as a rule is the last use of them
 
     def __init__(
         self,
@@ -209,6 +210,8 @@ class TableData(PartyData[list[Encoder]]):
         for encoder in encoders:
             block = inputs[:, start : (start := start + encoder.width)]
             block[:] = encoder.encode(self._values(encoder, rows))
+            if isinstance(encoder, Numeric) and not self.keeps_numbers:
+                del self._parsed[encoder.name, encoder.dates, encoder.convention]
         return inputs
 
     def notes(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Note]:
