@@ -9,8 +9,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) '.[baselines,dev,psi]' || $(INSTALL) '.[baselines,dev]' # some systems lack a PSI wheel
-	$(INSTALL) '.[scorecard]' --only-binary seal-python || echo "No SEAL wheel here, so no scorecard method."
+	$(INSTALL) '.[baselines,dev]'
 	touch $@
 
 demo: $(READY)

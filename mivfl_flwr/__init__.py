@@ -4,7 +4,6 @@ Names are imported on first use, because a deployed party starts a new process, 
 pays for its imports, with every message.
 """
 
-import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +18,6 @@ if TYPE_CHECKING:
     from mivfl_flwr.party.policy import Policy
 
 __all__ = ["MIVFLError", "PartyClient", "PartyError", "Policy", "Reading", "Settings", "add_party"]
-
-# The protobuf release that openmined-psi pins says this of each of Flower's modules.
-warnings.filterwarnings("ignore", "Protobuf gencode version .* one major version older")
 
 _HOMES = {
     "MIVFLError": "errors",

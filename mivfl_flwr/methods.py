@@ -19,6 +19,13 @@ METHODS = {
 }
 
 
+# What a refusal says, wherever it points to the fast method.
+FAST_DISCLOSES = (
+    "The fast method discloses the training labels to every party, and lets the label holder "
+    "infer the parties' columns."
+)
+
+
 def checked_method(name: str) -> str:
     if name not in METHODS:
         raise ValueError(f"should be one of {', '.join(METHODS)}")

@@ -12,7 +12,7 @@ import pandas as pd
 from mivfl_flwr import Settings
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io import folders
-from mivfl_flwr.io.partition import DEMO_K, DEMO_TARGET, demo_tables
+from mivfl_flwr.io.partition import DEMO_SETTINGS, DEMO_TARGET, demo_tables
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.tables.writing import write_csv
 from mivfl_flwr.report import terminal, wording
@@ -23,14 +23,17 @@ from simulations import engines
 from simulations.datasets import lending
 from simulations.engines.resources import Resources
 
-LENDING = Settings(method="scorecard", k=4, cutoff_share=0.2, protected=("sex",))
+LENDING = Settings(k=4, cutoff_share=0.2, protected=("sex",))
 
 
 def cancer(out: Path, engine: engines.Engine, overwrite: bool) -> None:
     labels, tables = demo_tables(3)
     files = {f"party-{number}": table for number, table in enumerate(tables, 1)}
     config = RunConfig(
-        target=DEMO_TARGET, parties=[*files], overwrite=overwrite, settings=Settings(k=DEMO_K)
+        target=DEMO_TARGET,
+        parties=[*files],
+        overwrite=overwrite,
+        settings=Settings(**DEMO_SETTINGS),
     )
     _run(config, files | {"labels": labels}, out, engine)
     summarise(out)

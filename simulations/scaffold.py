@@ -22,7 +22,7 @@ Fill in `[tool.flwr.app.config]` in `pyproject.toml`, where `""` means the defau
 
 ```bash
 flwr run . CONNECTION --stream --run-config \\
-  "labels='/srv/labels.csv' target='default' parties='bank,telco' label-epsilon=2
+  "labels='/srv/labels.csv' target='default' parties='bank,telco'
    out='/srv/runs/first'"
 ```
 

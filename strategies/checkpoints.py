@@ -7,6 +7,7 @@ from pathlib import Path
 from flwr.common import log
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.notes import info
 from mivfl_flwr.server.pipelines import Training
 from mivfl_flwr.server.state import State
 
@@ -20,9 +21,17 @@ class Checkpoint:
 
     def resume(self) -> None:
         """Take up an interrupted run's state, if there is one."""
-        if self._path.exists():
-            self._job.resume(state := State.load(self._path))
+        if not self._path.exists():
+            return
+        if (state := State.load(self._path)).step:
+            self._job.resume(state)
             log(INFO, "Resuming model %s after step %d", state.model.id, state.step)
+        else:
+            text = (
+                f"Model {state.model.id} was begun under an earlier release, whose scorecard "
+                "trained otherwise, so the job starts again. Parties can purge that model."
+            )
+            self._job.state.notes.append(info("checkpoint", text))
 
     def store(self) -> None:
         """Save the state, from when the parties have some until the last step.

@@ -12,7 +12,7 @@ from mivfl_flwr import Settings
 from simulations.engines.offline import OFFLINE
 from strategies import MIVFLStrategy
 from tests.grid import Clock
-from tests.support import DEPLOYED, Federation, lenders
+from tests.support import ANY_METHOD, DEPLOYED, Federation, lenders
 
 gc.set_threshold(50_000)  # as the command does
 os.environ.update(OFFLINE)
@@ -31,8 +31,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path_factory, monkeypatch):
-    """Keep the tests away from the user's label secret."""
-    monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
+    """Keep the tests away from the user's label secret, and from each other's ledgers."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
 
 
 @pytest.fixture
@@ -51,12 +51,12 @@ class Trained:
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """One finished run of `mivfl train --k 3 --rounds 8`, which no test may change."""
+    """One finished run of the fast method, with k = 3 and 8 rounds, which no test may change."""
     folder, federation = tmp_path_factory.mktemp("trained"), lenders(1500)
     labels, parties = federation.write(folder / 'it\'s a "data", set')
     run = folder / "run"
     cli.app(
-        ["train", *labels, *parties, "--k=3", "--rounds=8", "--out", str(run)],
+        ["train", *labels, *parties, "--method=fast", "--k=3", "--rounds=8", "--out", str(run)],
         standalone_mode=False,
     )
     return Trained(federation, labels, parties, run)
@@ -91,8 +91,10 @@ def inside_a_run(monkeypatch):
 def nodes(tmp_path):
     """The node configs of the lenders' SuperNodes."""
     lenders().write(tmp_path)
+    (policy := tmp_path / "any-method.toml").write_text(ANY_METHOD)
     return [
         {"party": party, "data": f"{tmp_path / party}.csv", "state-dir": str(tmp_path / party)}
+        | {"policy": str(policy)}
         for party in ("telco", "bureau", "bank")
     ]
 

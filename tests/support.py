@@ -18,11 +18,13 @@ from mivfl_flwr.server.pipelines import Explaining, Training
 from simulations.engines.offline import offline_environment
 
 ROOT = Path(__file__).parents[1]
-QUICK = {"rounds": 3, "masked_rounds": 2, "explainer_steps": 40}
-BRIEF = {"rounds": 1, "masked_rounds": 1, "explainer_steps": 10}
+FAST = {"method": "fast"}
+QUICK = {"method": "fast", "rounds": 3, "masked_rounds": 2, "explainer_steps": 40}
+BRIEF = {"method": "fast", "rounds": 1, "masked_rounds": 1, "explainer_steps": 10}
 QUICK_FLAGS, BRIEF_FLAGS = (
     [f"--{key.replace('_', '-')}={value}" for key, value in own.items()] for own in (QUICK, BRIEF)
 )
+ANY_METHOD = 'methods = ["scorecard", "fast", "paper"]\n'
 DEPLOYED = {**QUICK, "label_epsilon": "off"}
 
 
@@ -49,7 +51,8 @@ class Federation:
         }
 
     def job(self, **settings):
-        return Training(self.labels, "y", list(self.tables), "id", Settings(**settings))
+        """The method is `fast`, unless another is named."""
+        return Training(self.labels, "y", list(self.tables), "id", Settings(**FAST | settings))
 
     def train(self, folder, **settings):
         job = self.job(**settings)

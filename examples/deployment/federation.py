@@ -12,7 +12,7 @@ from mivfl_flwr.progress import OnProgress
 from simulations.engines.certificates import write_certificates
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
-from simulations.engines.processes import free_port, serving, started
+from simulations.engines.processes import free_port, started, wait_for
 from simulations.scaffold import init
 
 LINK = "superlink"
@@ -27,24 +27,27 @@ class Federation(ExitStack):
     def __init__(self, home: Path, logs: Path, *, plain: bool = False) -> None:
         super().__init__()
         self.plain = plain
-        self.home, self.logs, self.port = home, logs, free_port()
+        self.home, self.logs = home, logs
+        self.port, self.control_port = free_port(), free_port()  # the parties', and our own
         self.environment = offline_environment(home)
         self.processes: dict[str, subprocess.Popen[str]] = {}
         write_certificates(home, ["server"])
-        write_connection(home, self.port, {"root-certificates": str(home / "ca.crt")})
+        write_connection(home, self.control_port, {"insecure": True})
         init(home / "app")
 
     def start_link(self) -> None:
         """Start the coordinator's SuperLink. Its database remembers the registered nodes."""
         command = [
-            *("flower-superlink", "--database", str(self.home / "state.db")),
+            *("mivfl", "link", "--host", "127.0.0.1", "--port", str(self.port)),
+            *("--control-port", str(self.control_port), "--database", str(self.home / "state.db")),
             *("--ssl-ca-certfile", str(self.home / "ca.crt")),
             *("--ssl-certfile", str(self.home / "server.pem")),
             *("--ssl-keyfile", str(self.home / "server.key")),
-            *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
+            "--enable-supernode-auth",
         ]
-        server = serving(command, self.environment, self.port, self.logs / f"{LINK}.log")
-        self.processes[LINK] = self.enter_context(server)
+        log = self.enter_context((self.logs / f"{LINK}.log").open("a"))
+        self.processes[LINK] = self.enter_context(started(command, self.environment, log.fileno()))
+        wait_for(self.processes[LINK], self.control_port, Path(log.name))
 
     def register(self, party: str) -> None:
         """Make a party's key, and tell the SuperLink to admit it."""

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import secrets
 import shlex
 import shutil
 import subprocess
@@ -28,7 +27,7 @@ from simulations.engines.services import COORDINATOR, Services
 
 KILL_AFTER = 2  # rounds of training
 OUTAGE = 60  # seconds for which the SuperLink takes a dead SuperNode for alive, and refuses its key
-POLICY = 'actions = ["train", "explain", "serve"]\n'
+POLICY = 'actions = ["train", "explain", "serve"]\nmethods = ["{method}"]\n'
 
 Nodes = dict[str, dict[str, str]]  # each party's own --node-config
 
@@ -52,9 +51,11 @@ def main() -> None:
         data, settings = out / "data", {"target": lending.TARGET, "k": 4, "cutoff-share": 0.2}
         nodes = write_applicants(data)
 
-    (out / "sketch.key").write_text(secrets.token_hex(32))  # the parties would pass it round
+    settings |= tomllib.loads("\n".join(options.set))
     for party, node_config in nodes.items():
-        (out / f"{party}-policy.toml").write_text(POLICY)
+        (out / f"{party}-policy.toml").write_text(
+            POLICY.format(method=settings.get("method", "scorecard"))
+        )
         node_config |= {
             "party": party,
             "data": f"{data / party}.csv",
@@ -62,18 +63,14 @@ def main() -> None:
             "id": options.id,
             "state-dir": str(out / party),
             "policy": str(out / f"{party}-policy.toml"),
-            "sketch-key": str(out / "sketch.key"),
         }
     training = {
         "labels": str(data / "labels.csv"),
         "id": options.id,
         "parties": ",".join(nodes),
-        "method": "scorecard",
-        "label-epsilon": "off",  # which the other methods need to hear
         "label-secret": str(out / "label.secret"),
         "out": str(out / "trained"),
         **settings,
-        **tomllib.loads("\n".join(options.set)),
     }
     explaining = {
         "action": "explain",

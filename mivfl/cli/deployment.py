@@ -1,6 +1,8 @@
 """The commands that prepare a deployment, and take part in one."""
 
 import logging
+import os
+import sysconfig
 from pathlib import Path
 from typing import Annotated
 
@@ -31,15 +33,14 @@ def check(
     from mivfl_flwr.party.disclosure import forecast
     from mivfl_flwr.party.keys import SharedKey
     from mivfl_flwr.party.policy import Policy
-    from mivfl_flwr.party.readiness import psi_trouble
 
     options, key = files.for_one_file(), sketch_key and SharedKey.read(sketch_key)
     policy = Policy.read(options.policy) if options.policy else Policy()
-    data = open_data(file, options.id, options.reading, policy)
+    data = open_data(file, options.id, options.reading, policy.model_copy(update={"drift": True}))
     ids = data.ids()
     encoders, notes = data.fit_encoders(ids, target)
     notes = [*data.table_notes, *notes, *data.notes(encoders, ids)]
-    features = data.features(encoders, ids, None)
+    features = data.features(encoders, ids)
     lines = [[feature.name, feature.read_as, f"{1 - feature.filled:.1%}"] for feature in features]
     name = "The table" if is_url(file) else file  # a URL may hold a password
     title = f"{name} is usable: {len(ids):,} rows, {len(lines):,} features ({data.format})"
@@ -47,8 +48,6 @@ def check(
     leaving = forecast(policy, keyed=key is not None, opted_out=data.opted_out)
     terminal.show("What may leave", ["topic", "what"], [*map(list, leaving.items())], left=2)
     terminal.show_notes([*map(str, notes)])
-    if trouble := psi_trouble(policy):
-        terminal.say(f"Warning: {trouble}", "yellow")
 
 
 def node(context: typer.Context) -> None:
@@ -60,3 +59,15 @@ def node(context: typer.Context) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     loop.run(context.args)
+
+
+def link(context: typer.Context) -> None:
+    """Run the coordinator's SuperLink, of which parties reach only the Fleet API."""
+    quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    for name, value in (quiet | {"FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1"}).items():
+        os.environ.setdefault(name, value)  # Flower reads some of these as it is imported
+    # Flower starts its apps by their programs' names.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    from strategies.link import run
+
+    run(context.args)

@@ -55,7 +55,8 @@ for command in (
     app.command()(command)
 
 # Flower's own parser reads these flags, and prints their help.
-app.command(
-    add_help_option=False,
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)(deployment.node)
+for program in (deployment.link, deployment.node):
+    app.command(
+        add_help_option=False,
+        context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    )(program)

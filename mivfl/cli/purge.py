@@ -18,7 +18,7 @@ from mivfl_flwr.report import terminal
 OUTPUT = f"{folders.COMPARISON}|{folders.DEMO}"
 PARTY_STATE = (
     r"(training/)?\.?(party|scored|masks|rows(-\d+)?|step-\d+)"
-    r"\.(safetensors(\.\d+\.partial)?|lock)"
+    r"\.(safetensors(\.\d+\.partial)?|lock)|records\.sqlite(-wal|-shm)?"
 )
 
 

@@ -172,6 +172,7 @@ def _own_party(name: str, source: str | Path, home: Path, options: "FileOptions"
         network=options.network,
         policy=options.policy or SIMULATED,
     )
+    client._party.simulated = True  # the coordinator holds its data, so no mask has to hide it
     return _checked(client, options.policy)
 
 

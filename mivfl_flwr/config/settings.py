@@ -27,6 +27,7 @@ Alignment = Literal["psi", "plain"]
 Suppression = Literal["sketches", "adversarial", "none"]
 
 DEFAULT_K = 8
+DEFAULT_MIN_POINTS = 5
 DEFAULT_ID = "id"
 DEPLOYED_ALIGNMENT: Alignment = "psi"
 DEFAULT_TIMEOUT = 3600.0  # seconds for a reply
@@ -77,9 +78,9 @@ class Settings(Choices):
     )
     seed: int = Field(0, description="Seed of the split and of all training.")
     method: MethodName = Field(
-        "fast",
-        description="`fast` is the most accurate, `scorecard` hides labels and columns, "
-        "and `paper` is MI-VFL as published.",
+        "scorecard",
+        description="`scorecard` keeps labels and columns private. `fast` (MI-VFL) and `paper` "
+        "(MI-VFL as published) learn more kinds of data, and disclose both.",
     )
     task: Task | None = Field(None, description="Kind of target. Default: read from the labels.")
     positive: str | None = Field(
@@ -89,7 +90,7 @@ class Settings(Choices):
     )
     test_share: float = Field(0.2, gt=0, lt=1, description="Share of rows held out for testing.")
     validation_share: float = Field(
-        0.15, gt=0, lt=1, description="Share of rows that decide when to stop."
+        0.15, gt=0, lt=1, description="Share of rows that decide when to stop, and a cut-off."
     )
     most_rows: int = Field(
         150_000, ge=100, description="Most training and validation rows. More are sampled down."
@@ -138,11 +139,14 @@ class Settings(Choices):
     )
     label_epsilon: Annotated[float, Field(ge=0.01, le=50)] | Literal["off"] | None = Field(
         None,
-        description="The ε at which labels are randomised before parties see them, or `off`. "
-        "A deployment must choose.",
+        description="The ε of one training. A scorecard's is 8 by default, or less on a long "
+        "table. Other methods randomise labels at it, and a deployment must set it or say `off`.",
+    )
+    label_budget: float = Field(
+        16, gt=0, le=500, description="The ε that a deployment's scorecards may spend on a person."
     )
     label_bounds: Annotated[tuple[float, ...], Listed] = Field(
-        (), description="LOW,HIGH of a regression target, to randomise it."
+        (), description="LOW,HIGH of a regression target, if they are known beforehand."
     )
     label_secret: Path | None = Field(
         None, description="The file that the noise comes from. Default: ~/.mivfl/label-secret."
@@ -160,6 +164,9 @@ class Settings(Choices):
     )
     costs: Annotated[tuple[float, ...], Listed] = Field(
         (), description="Or MISS,FALSE_ALARM: the cut-off that costs least on validation rows."
+    )
+    min_points: int = Field(
+        DEFAULT_MIN_POINTS, ge=0, description="The smallest effect that a scorecard names."
     )
     strict: bool = Field(
         False, description="When explaining: a column that has changed since training is an error."

@@ -1,1 +1,1 @@
-"""Protocols built from the primitives of SEAL and `cryptography`. No files, and no Flower."""
+"""Protocols built from the primitives of SEAL, libsodium and `cryptography`."""

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,12 +45,6 @@ class Key:
 
     def permutation(self, size: int) -> NDArray[np.int64]:
         return np.argsort(self.uniform(size), kind="stable")
-
-    def by_id(self, ids: Sequence[str], count: int) -> NDArray[np.uint16]:
-        """Return numbers (n, count) that depend on each ID alone. A larger count adds to them."""
-        prefix = self.derive("by ID").secret
-        rows = (hashlib.shake_256(prefix + id_.encode()).digest(2 * count) for id_ in ids)
-        return np.frombuffer(b"".join(rows), "<u2").reshape(len(ids), count)
 
 
 def digest(*arrays: NDArray[Any]) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives import keywrap
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from numpy.typing import NDArray
 
@@ -30,19 +29,6 @@ def agree(private: Key, theirs: bytes) -> Key:
     except ValueError:
         raise ValueError("it is not a usable X25519 key") from None
     return Key(shared).derive("pair", sorted([public_key(private).hex(), theirs.hex()]))
-
-
-def wrap(key: Key, pair: Key) -> bytes:
-    """Encrypt a key for the other party of a pair (RFC 3394)."""
-    return keywrap.aes_key_wrap(pair.derive("wrap").secret, key.secret)
-
-
-def unwrap(wrapped: bytes, pair: Key) -> Key:
-    """Undo `wrap`, or raise `ValueError`."""
-    try:
-        return Key(keywrap.aes_key_unwrap(pair.derive("wrap").secret, wrapped))
-    except (keywrap.InvalidUnwrap, ValueError):
-        raise ValueError("it was altered, or is for another party") from None
 
 
 def mask(values: NDArray[np.int64], party: str, pairs: Mapping[str, Key], *use: Any) -> Masked:

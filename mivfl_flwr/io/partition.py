@@ -1,5 +1,7 @@
 """Deal one table's columns out to parties, to try the product on pooled data."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -10,7 +12,7 @@ from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.seeds import generator
 
 DEMO_TARGET = "diagnosis"
-DEMO_K = 5
+DEMO_SETTINGS: dict[str, Any] = {"method": "fast", "k": 5}  # bundled data has nothing to hide
 
 
 def partition(

@@ -23,6 +23,7 @@ PRIOR_VARIANCES = np.geomspace(1e-7, 30, 20)  # among which the evidence chooses
 PRIOR_GROUPS = 3  # that are taken to be spread evenly over those variances
 ITERATIONS = 8  # of conjugate gradients
 STEP_LENGTHS = (1.0, 0.5, 0.1)
+NOISE_RIDGE = 0.15  # of the noise's variance; without it, close columns would magnify the noise
 
 
 class Basis:
@@ -45,7 +46,7 @@ class Basis:
         self.variances = np.concatenate(variances)[:, None]
         self.freedom = np.concatenate(freedom)[:, None]  # that centring leaves a coefficient
         labels, self.firsts, self.groups = np.unique(np.concatenate(groups), True, True)
-        self.kinds = labels % len(KINDS)
+        self.kinds, self.coefficient_owners = labels % len(KINDS), labels[self.groups] // len(KINDS)
 
     def start(self, logits: int) -> AdditiveFit:
         zeros = np.zeros((self.curves.shape[1], logits))
@@ -102,7 +103,7 @@ class Problem:
     task: Task
     parties: int  # M, who all move at once
     dispersion: float = 1.0  # the residuals' variance, over what the model implies
-    noise: float = 0.0  # the deviation of any noise on the sums
+    noise: Matrix | float = 0.0  # (Q, 1): the variance of any noise on the coefficients' scores
     weights: Matrix | float = 1.0  # (n, 1), of the rows; they are in the sums already
 
 
@@ -120,10 +121,9 @@ def step(
     squares = (basis.curves**2).T
     by_row = (squares @ (matrix.T @ by_logit)) / (squares @ basis.shares).clip(1e-12)
     diagonal = (basis.variances * by_row).clip(1e-9)  # of the Hessian
-    noise = problem.noise**2 * squares.sum(1)[:, None]
     dispersion = problem.dispersion * np.mean(problem.weights**2) / np.mean(problem.weights)
-    ridge = _ridge(basis, score + diagonal * now, diagonal, dispersion * diagonal + noise)
-    ridge += noise / 2  # or noisy sums of a separable table may have no optimum
+    ridge = _ridge(basis, score + diagonal * now, diagonal, dispersion * diagonal + problem.noise)
+    ridge += NOISE_RIDGE * problem.noise
 
     def hessian(move: Matrix) -> Matrix:
         rows = by_logit * (matrix @ basis.weights(move))
@@ -194,15 +194,25 @@ def curvatures(task: Task, expected: Matrix) -> Matrix:
     )
 
 
+def mean_loss(task: Task, logits: Matrix, targets: Matrix, weights: NDArray[Any] | None) -> float:
+    """Return the log loss, or half the squared error."""
+    losses = _partitions(task, logits) - (targets * logits).sum(1, keepdims=True)
+    return float(
+        np.average((losses + (task == "regression") * targets[:, :1] ** 2 / 2)[:, 0], 0, weights)
+    )
+
+
 def log_partition(problem: Problem, logits: Matrix) -> float:
     """Return the total loss but for its terms -y·z, which are all that needs the labels."""
-    if problem.task == "multiclass":
-        losses = special.logsumexp(logits, 1, keepdims=True)
-    elif problem.task == "binary":
-        losses = logits.clip(0) + np.log1p(np.exp(-abs(logits)))
-    else:
-        losses = logits * logits / 2
-    return float((problem.weights * losses).sum())
+    return float((problem.weights * _partitions(problem.task, logits)).sum())
+
+
+def _partitions(task: Task, logits: Matrix) -> Matrix:
+    if task == "multiclass":
+        return np.asarray(special.logsumexp(logits, 1, keepdims=True))
+    if task == "binary":
+        return np.asarray(logits.clip(0) + np.log1p(np.exp(-abs(logits))))
+    return logits * logits / 2
 
 
 def _ridge(basis: Basis, evidence: Matrix, diagonal: Matrix, noise: Matrix) -> Matrix:

@@ -37,6 +37,7 @@ class Bins(Record):
     curves: Array  # (K, K - 1): a slope, then bends, which are smaller the rougher they are
     variances: Array  # (K - 1,) of the curves over the training rows, where they are uncorrelated
     direction: int = 0  # 1 if the term may only rise from knot to knot, and -1 if only fall
+    mix: Array | None = None  # (points, sums), in a scorecard: see `queries`
 
     @classmethod
     def of_numbers(

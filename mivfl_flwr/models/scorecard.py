@@ -14,6 +14,7 @@ LOGIT_NOISE = 0.3  # on the sum of the logits in training, even without any one 
 FIXED_POINT = 2**24  # to which noisy logits are rounded for masking
 ROWS_PER_POINT = 6  # training rows for each point of a party's bins
 FEWEST_IN_CATEGORY = 20
+MOST_KNOTS = 16  # more would add little but noise
 
 Points = NDArray[np.int64]
 

@@ -3,25 +3,39 @@
 Two sketches ignore two kinds of disguise. The order sketch is of a column's ranks, so
 units and direction don't matter. The grouping sketch is of which rows have equal
 values, so the names or codes of categories don't.
+
+A sketch never leaves its party. It is cut into bands, the bands are matched privately, and the
+number that two columns have in common gives their correlation.
 """
+
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-PROJECTIONS = 4096
+PROJECTIONS = 3072
 BUCKETS = 4096
 TIE_SHARE = 0.1
 RARE = 10  # rows, below which a category counts for less
-LAYOUT = (np.dtype(np.uint8), (PROJECTIONS // 8,))  # the dtype and shape of a sketch
-
-Bits = NDArray[np.uint8]
+Bits = NDArray[np.bool_]
+Kind = Literal["order", "grouping", "amounts", "direction"]
+# The number and width of each kind's bands. The last two kinds serve only the fast method's
+# contrasts: they tell how far the values of two close columns differ, and with which sign.
+BANDS: dict[Kind, tuple[int, int]] = {
+    "order": (128, 24),
+    "grouping": (128, 24),
+    "amounts": (64, 48),
+    "direction": (8, 8),
+}
+Sketches = dict[Kind, Bits]
 
 
 class Sketcher:
     """Projections over n rows, the same for all who hold the same generator."""
 
-    def __init__(self, rows: int, random: np.random.Generator) -> None:
+    def __init__(self, rows: int, random: np.random.Generator, contrasts: bool = False) -> None:
+        self.contrasts = contrasts  # whether to sketch amounts and directions too
         # Folding rows into buckets keeps angles, and bounds the dense projection's size.
         buckets = min(rows, BUCKETS)
         signs = random.choice(np.array([-1, 1], np.float32), rows)
@@ -44,11 +58,7 @@ class Sketcher:
     def amounts(self, values: NDArray[np.float64]) -> Bits:
         """Sketch the centred values (n,) themselves."""
         centred = np.nan_to_num(values - np.nanmean(values)).astype(np.float32)
-        return np.packbits(centred @ self._fold @ self._project > 0)
-
-    def rebuild(self, bits: Bits) -> NDArray[np.float32]:
-        """Estimate the values (n,) from their sketch, as anyone who knows the projections can."""
-        return np.asarray(self._fold @ (self._project @ (np.unpackbits(bits) - np.float32(0.5))))
+        return np.asarray(centred @ self._fold @ self._project > 0)
 
     def grouping(self, codes: NDArray[np.int64]) -> Bits:
         """Sketch category codes (n,), where -1 is missing.
@@ -63,13 +73,29 @@ class Sketcher:
         sums = (one_hot @ self._fold) @ self._project
         sizes = one_hot.sum(1)
         sums -= np.outer(sizes / len(rows), sums.sum(0))
-        return np.packbits(1 / (sizes + RARE) @ (sums * np.roll(sums, 1, axis=1)) > 0)
+        return np.asarray(1 / (sizes + RARE) @ (sums * np.roll(sums, 1, axis=1)) > 0)
 
 
-def correlations(sketches: list[Bits]) -> NDArray[np.float64]:
-    """Estimate correlations from the share a of agreeing bits, as sin(π(a - ½)): (D, D)."""
-    signs = np.unpackbits(np.stack(sketches), axis=1).astype(np.float32) * 2 - 1
-    estimates: NDArray[np.float64] = np.sin(
-        np.pi / 2 * (signs @ signs.T / PROJECTIONS), dtype=float
-    )
-    return estimates
+def bands(kind: Kind, sketch: Bits) -> list[bytes]:
+    """Cut a sketch into numbered bands.
+
+    A column and its negative have opposite bits, so each band is turned to begin with a zero,
+    unless it is there to tell the direction.
+    """
+    count, width = BANDS[kind]
+    cut = sketch[: count * width].reshape(count, width)
+    packed = np.packbits(cut if kind == "direction" else cut ^ cut[:, :1], axis=1)
+    return [f"{kind} {number} ".encode() + band.tobytes() for number, band in enumerate(packed)]
+
+
+def correlation(kind: Kind, common: NDArray[Any]) -> NDArray[np.float64]:
+    """Estimate the size of a correlation from the number of bands in common.
+
+    A bit agrees with probability a = 1 - angle / π, and a turned band with a^(width - 1).
+
+    >>> correlation("order", np.array([0, 11, 28, 128])).round(2).tolist()
+    [0.0, 0.95, 0.98, 1.0]
+    """
+    count, width = BANDS[kind]
+    agreeing = (common / count) ** (1 / (width - 1))
+    return np.asarray(np.cos(np.pi * (1 - agreeing)).clip(0))

@@ -162,9 +162,17 @@ class LazyTable:
 
 
 def simulated_party(
-    name: str, data: Source, run: Path, options: FileOptions, network: "Body | str | None" = None
+    name: str,
+    data: Source,
+    run: Path,
+    options: FileOptions,
+    network: "Body | str | None" = None,
+    policy: Policy = SIMULATED,
 ) -> PartyClient:
-    """Return a party whose state lies in a run's folder, and whose options the run gives."""
+    """Return a party whose state lies in a run's folder, and whose options the run gives.
+
+    `policy` holds unless they name one.
+    """
     client = PartyClient(
         name,
         data,
@@ -172,7 +180,7 @@ def simulated_party(
         id_column=options.id,
         reading=options.reading,
         network=network or options.network,
-        policy=options.policy or SIMULATED,
+        policy=options.policy or policy,
     )
     client._party.simulated = True
     return client

@@ -15,11 +15,6 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
     """Say, topic by topic, what a run may get."""
     fewest = policy.min_intersection if policy.min_scored is None else policy.min_scored
     most = "any number" if policy.max_scored is None else f"at most {policy.max_scored:,}"
-    projections = (
-        "under the parties' key"
-        if keyed
-        else "with NO KEY, so the server can rebuild much of a yes/no column"
-    )
     leaving = {
         "runs": " and ".join(policy.actions) or "none",
         "methods": "any" if policy.methods is None else " and ".join(policy.methods) or "none",
@@ -32,7 +27,12 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         "rows": f"training on at least {policy.min_intersection:,}; scoring at least {fewest:,} "
         f"in a run and {most} for a model; {opted_out:,} opted out",
         "columns": "the names, kinds and missing shares above, and the file's path and date",
-        "sketches": f"4,096 bits of each column, {projections}" if policy.sketches else "none",
+        "sketches": "none; a private matching tells the server which columns are close"
+        if policy.sketches
+        else "none, and no column is matched",
+        "drift": "each column's figures, for a batch of 50 rows or more"
+        if policy.drift
+        else "only that a column has crossed a threshold; the figures stay in your log",
         "outputs": "a logit and an embedding for each row"
         if policy.embeddings
         else "a logit for each row, and no embedding",
@@ -51,12 +51,10 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
     if policy.methods != ("scorecard",):
         return leaving
     return leaving | {
-        "sketches": "4,096 bits of each column, under the parties' key"
-        if policy.sketches
-        else "none",
         "outputs": "a logit for each row, under a mask that only the parties' sum removes",
-        "scores": f"the sizes of a row's {policy.max_k or 'k'} largest effects, in disguise",
-        "effects": "signed, for the columns that are given as reasons"
+        "scores": "none",
+        "effects": f"in each row, up to {policy.max_k or 'k'} of {policy.min_points} points or "
+        "more, and the adverse ones among them; for a notice that has none, one of any size"
         if policy.effects
         else "none, which rules the scorecard out",
     }

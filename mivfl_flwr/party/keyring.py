@@ -1,4 +1,4 @@
-"""A party's keys for masked sums: its own secret, one key with each other party, one with all."""
+"""A party's keys for masked sums: its own secret, and one key with each other party."""
 
 import hmac
 import secrets
@@ -35,16 +35,11 @@ class Keyring(Record):
     """The keys of one model, in hexadecimal."""
 
     own: str
-    common: str  # which all parties hold, and the server does not
     pairs: dict[str, str]
 
     @property
     def own_key(self) -> Key:
         return Key(bytes.fromhex(self.own))
-
-    @property
-    def common_key(self) -> Key:
-        return Key(bytes.fromhex(self.common))
 
     @property
     def pair_keys(self) -> dict[str, Key]:
@@ -57,7 +52,6 @@ class KeyAgreement:
 
     party: str
     model: str
-    seed: int
     secret: Key
     sketch_key: SharedKey | None
 
@@ -65,37 +59,22 @@ class KeyAgreement:
     def own(self) -> Key:
         return self.secret.derive("noise", self.party)
 
+    @property
+    def blinding(self) -> Key:
+        """The key under which the bands of sketches are matched."""
+        return self.secret.derive("bands", self.party, self.model)
+
     def public_key(self) -> m.PublicKey:
         key = masks.public_key(self._private).hex()
         return m.PublicKey(key=key, signature=self._signature(self.party, key))
 
-    def wrapped(self, keys: Mapping[str, m.PublicKey]) -> dict[str, str]:
-        """Return the common key for each other party, if it falls to this one to draw it."""
-        pairs = self._pairs(keys)
-        if self.sketch_key or self.party != min(keys):
-            return {}
-        return {party: masks.wrap(self._drawn(keys), pair).hex() for party, pair in pairs.items()}
-
-    def keyring(self, keys: Mapping[str, m.PublicKey], wrapped: str | None) -> Keyring:
-        pairs = self._pairs(keys)
-        if self.sketch_key:
-            common = Key(self.sketch_key.secret).derive("common")
-        elif self.party == min(keys):
-            common = self._drawn(keys)
-        else:
-            try:
-                common = masks.unwrap(bytes.fromhex(wrapped or ""), pairs[min(keys)])
-            except ValueError as error:
-                raise MIVFLError(f"The key from party {min(keys)!r} is no use: {error}.") from None
-        hexes = {party: key.secret.hex() for party, key in pairs.items()}
-        return Keyring(own=self.own.secret.hex(), common=common.secret.hex(), pairs=hexes)
+    def keyring(self, keys: Mapping[str, m.PublicKey]) -> Keyring:
+        pairs = {party: key.secret.hex() for party, key in self._pairs(keys).items()}
+        return Keyring(own=self.own.secret.hex(), pairs=pairs)
 
     @property
     def _private(self) -> Key:
         return self.secret.derive("X25519", self.party, self.model)
-
-    def _drawn(self, keys: Mapping[str, m.PublicKey]) -> Key:
-        return self.secret.derive("common", sorted(keys), self.seed)
 
     def _signature(self, party: str, key: str) -> str | None:
         signed = f"public key {self.model} {key} {party}"
@@ -114,20 +93,3 @@ class KeyAgreement:
             except ValueError as error:
                 raise MIVFLError(f"The public key of {party!r} is no use: {error}.") from None
         return pairs
-
-
-def new_nonce(own: Key, source: int) -> str:
-    """Return a fresh nonce that holds only while the party's data and options, `source`, do."""
-    return _tagged(own, source, secrets.token_hex(16))
-
-
-def check_nonce(own: Key, source: int, nonce: str) -> None:
-    if not hmac.compare_digest(nonce, _tagged(own, source, nonce[:32])):
-        raise MIVFLError(
-            "The request lacks a nonce that it gave for its data as that is now. If its file, "
-            "options or policy have changed since this job began, run again."
-        )
-
-
-def _tagged(own: Key, source: int, random: str) -> str:
-    return random + own.derive("nonce", source, random).secret[:16].hex()

@@ -1,11 +1,9 @@
-"""The key that the parties share and the server never sees."""
+"""A key that the parties may share, to sign their public keys and to tag the words of texts."""
 
 import hmac
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-
-import numpy as np
 
 from mivfl_flwr.errors import MIVFLError
 
@@ -32,10 +30,6 @@ class SharedKey:
     def fingerprint(self, model: str) -> str:
         """Return what lets the server see whether two parties hold the same key."""
         return self.digest(f"fingerprint {model}").hex()[:16]
-
-    def generator(self, seed: int) -> np.random.Generator:
-        """Return the source of a run's projections."""
-        return np.random.default_rng(int.from_bytes(self.digest(f"sketch {seed}")))
 
     def digest(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, purpose.encode(), "sha256")

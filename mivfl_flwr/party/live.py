@@ -7,7 +7,8 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,10 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable, version_of
-from mivfl_flwr.party.keyring import new_nonce
+from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel
-from mivfl_flwr.party.party import Party, checks_of
+from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy, refuse
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
@@ -50,7 +51,6 @@ class OpenRequest:
 
     warm: WarmModel
     rows: FoundRows
-    nonce: str | None
     opened: float = field(default_factory=time.monotonic)
     ids: list[str] | None = None  # once it has been told which to score
     inputs: NDArray[Any] = field(default_factory=lambda: np.empty(0))
@@ -74,19 +74,23 @@ class LiveParty(Party):
 
     def handle(self, instruction: m.Instruction) -> m.Reply:
         request, ticket = instruction.request, instruction.ticket
-        if isinstance(request, m.Hello) and self.name not in request.parties:
+        if instruction.party != self.name:
             return m.Declined()
         self._follow_policy()
         self.policy.admit(request, by_position=False, keyed=bool(self.key))
         match request:
             case m.Hello(action="serve") if ticket:
-                return self._look_up(ticket, self._warmed(instruction.model), request)
+                found = self._look_up(ticket, instruction.model, request.ids).rows.tables
+                terms, worded = self.policy.terms(None), self.table.is_worded()
+                return m.Welcome(rows=len(found), ids=sorted(found), terms=terms, worded=worded)
+            case m.GetPoints() if ticket:
+                return self._points(request, self._look_up(ticket, instruction.model, request.ids))
             case _ if not ticket or not isinstance(request, m.ExplainingRequest):
                 raise MIVFLError("It only scores live here. All else goes through its node.")
             case _ if ticket not in self._open:
                 raise MIVFLError("It has been restarted, or has forgotten the request. Ask again.")
             case m.GetOutputs():
-                return self._score(request, self._open[ticket])
+                return self._score(request, self._open[ticket], request.ids)
             case _:
                 return self._give_reasons(request, self._open[ticket])
 
@@ -126,48 +130,59 @@ class LiveParty(Party):
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
         return warm
 
-    def _look_up(self, ticket: str, warm: WarmModel, request: m.Hello) -> m.Welcome:
-        if len(request.ids) > MOST_IDS:
+    def _look_up(self, ticket: str, model: str, ids: list[str]) -> OpenRequest:
+        if len(ids) > MOST_IDS:
             raise MIVFLError(f"It takes at most {MOST_IDS:,} IDs in a request.")
-        rows = self.table.find(request.ids, self.given)
-        nonce = new_nonce(warm.model.keys.own_key, 0) if request.masks else None
-        if request.ids:
+        self.policy.admit_rows(0, "serve")
+        opened = OpenRequest(self._warmed(model), self.table.find(ids, self.given))
+        if ids:
             self._forget_oldest()
-            self._open[ticket] = OpenRequest(warm, rows, nonce)
+            self._open[ticket] = opened
         else:  # the coordinator only asks whether all is well
-            self.table.prepare(warm.model.columns)
-        return m.Welcome(
-            rows=len(rows.tables),
-            ids=sorted(rows.tables),
-            terms=self.policy.terms(None),
-            worded=self.table.is_worded(),
-            nonce=nonce,
-        )
+            self.table.prepare(opened.warm.model.columns)
+        return opened
 
-    def _score(self, request: m.GetOutputs, opened: OpenRequest) -> m.Reply:
-        """Only once for each request, so that no mask ever covers two values."""
-        model, ids = opened.warm.model, request.ids
+    def _points(self, request: m.GetPoints, opened: OpenRequest) -> m.Points:
+        """Score whichever of the IDs it holds, in the exchange that names them."""
+        held = np.array([id_ in opened.rows.tables for id_ in request.ids], bool)
+        request.masking = m.Masking(
+            nonce=request.masking.nonce, rows=len(held), places=np.flatnonzero(held)
+        )
+        reply = self._score(request, opened, [*compress(request.ids, held)])
+        assert isinstance(reply, m.Points)
+        model = opened.warm.model
+        if not model.partial:  # or a sum without this party would give the others' points away
+            spoiler = model.keys.own_key.derive("lacked", request.masking.nonce)
+            reply.masked[~held] += spoiler.uniform(*reply.masked.shape)[~held]
+        self._check_mask(request, reply, opened.warm.state)
+        return reply.model_copy(update={"held": held, "terms": self.policy.terms(None)})
+
+    def _score(
+        self, request: m.GetOutputs | m.GetPoints, opened: OpenRequest, ids: list[str]
+    ) -> m.Reply:
+        model = opened.warm.model
         if opened.ids is not None or request.save:
             raise MIVFLError("It scores the rows of a request once. Ask again.")
-        if request.masking and request.masking.nonces.get(self.name, "") != opened.nonce:
-            raise MIVFLError("The request lacks the nonce that it gave.")
         self.policy.admit_rows(len(set(ids)), "serve")
         inputs, tables = opened.rows.encode(model.columns, ids), opened.rows.by_table(ids)
-        checks = [checks_of(table, model, [ids[i] for i in places]) for table, places in tables]
+        checks = [checks_of(t, model, [ids[i] for i in at], self.policy) for t, at in tables]
         self._count(opened.warm.state, ids)
         opened.ids, opened.inputs = ids, inputs
         if not self.reading.reasons:
             opened.rows = FoundRows({})
-        reply = opened.warm.learner.explain(request, model, inputs)
+        word = partial(self.table.word, encoders=model.columns, rows=opened.rows)
+        reply = self._answer(opened.warm.learner, request, model, inputs, word, ids)
         return reply.model_copy(update=checks[0]) if len(checks) == 1 else reply
 
     def _give_reasons(self, request: m.ExplainingRequest, opened: OpenRequest) -> m.Reply:
-        model = opened.warm.model
-        if request.ids != opened.ids:
+        model, scored = opened.warm.model, {id_: i for i, id_ in enumerate(opened.ids or ())}
+        if not scored.keys() >= set(request.ids):
             raise MIVFLError("It gives reasons only for the rows that it has just scored.")
+        word = partial(self.table.word, encoders=model.columns, rows=opened.rows)
         if isinstance(request, m.GetWording):
-            return self.table.word(request, model.columns, opened.rows)
-        return opened.warm.learner.explain(request, model, opened.inputs)
+            return word(request)
+        inputs = opened.inputs[[scored[id_] for id_ in request.ids]]
+        return self._answer(opened.warm.learner, request, model, inputs, word)
 
     def _forget_oldest(self) -> None:
         while self._open and (

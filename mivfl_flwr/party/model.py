@@ -1,5 +1,7 @@
 """A party's share of a model."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +20,7 @@ class PartyModel(Stored):
     """A party's share of a model. While training, it holds the best weights so far."""
 
     FORMAT = "mivfl-party-model"
-    VERSION = 2
+    VERSION = 3
 
     model: str
     party: str
@@ -31,11 +33,17 @@ class PartyModel(Stored):
     encoders: list[Encoder] | Patches | Vocabulary
     background: Array  # (B, P)
     background_weights: Array  # (B, d)
+    rows: int = 0  # that it was trained on, if known
     muted: list[int] = []
     tested: int | None = None  # a digest of the test rows' IDs, whose scoring is part of training
     networks: dict[str, Weights] = {}
     keyring: Keyring | None = None  # for masked sums
     partial: bool = False  # whether it scores rows that some parties lack
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> None:
+        if version == 2 and fields.get("keyring"):
+            del fields["keyring"]["common"]
 
     @property
     def keys(self) -> Keyring:

@@ -4,25 +4,29 @@ A deployed party pays for its imports with every message, so torch and pandas ar
 imported only by the steps that use them.
 """
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from numpy.typing import NDArray
 
 from mivfl_flwr.config.reading import Reading
-from mivfl_flwr.crypto.keys import Key, digest
+from mivfl_flwr.crypto import matching
+from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.ids import commonest_shape
 from mivfl_flwr.methods import learner_class
-from mivfl_flwr.party.keyring import KeyAgreement, PartySecret, check_nonce, new_nonce
+from mivfl_flwr.party.drift import checks_of
+from mivfl_flwr.party.keyring import KeyAgreement, PartySecret
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy, refuse
 from mivfl_flwr.party.state import EncodedRows, PartyState, PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.protocol import psi
 from mivfl_flwr.seeds import derive
 
 if TYPE_CHECKING:
@@ -31,7 +35,6 @@ if TYPE_CHECKING:
     from mivfl_flwr.party.data.wording import ReasonTexts
 
 
-FEWEST_CHECKED = 50  # rows, below which a summary of a column would describe single people
 LONG_TABLE = 500_000  # rows, from which a party waits for the others without its table in memory
 
 
@@ -84,21 +87,25 @@ class Party:
                 return self._explain(instruction, request, state)
             case _ if state.finished:
                 raise MIVFLError(f"Model {instruction.model} is finished and cannot be changed.")
-            case m.ShareKey():
-                agreement = self._agreement(instruction.model, request.seed)
-                return m.WrappedKeys(wrapped=agreement.wrapped(request.keys))
+            case m.Reblind():
+                key = self._agreement(instruction.model, request.seed).blinding
+                state.carry(instruction.step)
+                return m.Reblinded(
+                    bands={p: _reblind(own, key) for p, own in request.bands.items()}
+                )
             case m.Prepare():
                 reply = self._prepare(instruction, request, state)
                 self._close_file(instruction)
                 return reply
-            case _ if state.rows().policy != self.policy.digest():
+            case _ if state.rows().policy not in (None, self.policy.digest()):
                 raise MIVFLError("Its policy has changed during training. Start afresh.")
             case _:
                 snapshot = state.before(instruction.step)
+                self.policy.admit_model(snapshot.best)
                 reply = self._learner(snapshot.best.method).train(
                     instruction, snapshot, state.rows()
                 )
-                self._check_mask(instruction, reply, state)
+                self._check_mask(request, reply, state)
                 state.after(instruction.step, snapshot)
                 return reply
 
@@ -148,7 +155,8 @@ class Party:
     def _welcome(
         self, instruction: m.Instruction, request: m.Hello, state: PartyState
     ) -> m.Welcome:
-        model = self._model(state) if request.action == "explain" else None
+        if request.action == "explain":
+            self._model(state)  # refuse before the rows are read
         data = self._data(instruction)
         ids = data.ids()
         welcome = m.Welcome(
@@ -162,16 +170,14 @@ class Party:
         )
         if self.reading.reasons:
             welcome.worded = bool(_reason_texts(data))
-        if request.masks and model:
-            welcome.nonce = new_nonce(model.keys.own_key, self._source(instruction.dataset))
-        elif request.masks:
-            agreement = self._agreement(instruction.model, request.seed)
-            welcome.public_key = agreement.public_key()
-            welcome.nonce = new_nonce(agreement.own, self._source(instruction.dataset))
+        if request.masks:
+            welcome.public_key = self._agreement(instruction.model, request.seed).public_key()
         if request.blinded is None:
             welcome.ids = ids
         else:
-            welcome.reblinded, welcome.blinded = psi.answer(request.blinded, ids)
+            key = Key(secrets.token_bytes(KEY_BYTES))
+            welcome.reblinded = _reblind(request.blinded, key)
+            welcome.blinded = matching.shuffled(matching.blind([id_.encode() for id_ in ids], key))
         return welcome
 
     def _agreement(self, model: str, seed: int) -> KeyAgreement:
@@ -179,7 +185,7 @@ class Party:
             secret = Key(b"simulation").derive(seed, self.name)
         else:
             secret = Key(bytes.fromhex(PartySecret.open(self.state_dir).key))
-        return KeyAgreement(self.name, model, seed, secret, self.key)
+        return KeyAgreement(self.name, model, secret, self.key)
 
     def _source(self, dataset: str | None) -> int:
         """Return a number that changes with the party's file, options and policy."""
@@ -192,20 +198,18 @@ class Party:
     ) -> m.Reply:
         from mivfl_flwr.party.preparing import Preparation
 
-        data, learner, keyring = self._data(instruction), self._learner(request.method), None
+        data, learner = self._data(instruction), self._learner(request.method)
         learner.admit(self.policy, data.kind)
-        if request.keys:
-            keyring = self._agreement(instruction.model, request.seed).keyring(
-                request.keys, request.wrapped
-            )
-        preparation = Preparation(request, data, learner, keyring)
-        reply = preparation.describe()
+        agreement = self._agreement(instruction.model, request.seed)
+        keyring = agreement.keyring(request.keys) if request.keys else None
+        preparation = Preparation(request, data, learner)
+        reply = preparation.describe(agreement.blinding)
         if not request.dry:
-            learner.start(model := preparation.model(instruction.model, self.name))
+            learner.start(model := preparation.model(instruction.model, self.name, keyring))
             inputs, policy = data.encode(model.encoders, request.ids), self.policy.digest()
-            if keyring:
-                reply.digest = keyring.own_key.derive("rows", digest(inputs)).secret.hex()
-            state.start(PreparedRows(inputs=inputs, training=request.training, policy=policy))
+            rows = PreparedRows(inputs=inputs, training=request.training, policy=policy)
+            learner.announce(model, rows, reply)
+            state.start(rows)
             state.after(instruction.step, Snapshot(best=model))
         return reply
 
@@ -213,17 +217,17 @@ class Party:
         self, instruction: m.Instruction, request: m.ExplainingRequest, state: PartyState
     ) -> m.Reply:
         """The first step of explaining encodes the rows, and the last throws them away."""
-        first, checks = isinstance(request, m.GetOutputs), {}
-        saving = isinstance(request, m.GetOutputs) and request.save
+        first, checks = isinstance(request, m.GetOutputs | m.GetPoints), {}
+        saving = getattr(request, "save", False)
         named = derive(instruction.dataset or "", *request.ids)
         if saving:
             self._finish(instruction, state, tested=named)
         model, date = self._model(state), self.modified(instruction.dataset)
-        if named != model.tested or "train" not in self.policy.actions:
+        # The few rows that lack an adverse reason are part of a batch that was admitted.
+        tested = named == model.tested and "train" in self.policy.actions
+        if not (tested or isinstance(request, m.GetShortfalls)):
             self.policy.admit_rows(len(set(request.ids)))
-        key = derive(named, source := self._source(instruction.dataset))
-        if isinstance(request, m.GetOutputs) and request.masking:
-            check_nonce(model.keys.own_key, source, request.masking.nonces.get(self.name, ""))
+        key = derive(named, self._source(instruction.dataset))
         if isinstance(request, m.GetWording):
             if not len(request.cited):
                 return m.Wording(codes=[], texts=[])
@@ -232,32 +236,61 @@ class Party:
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
             if first and not saving:  # training has made its notes
-                checks = checks_of(data, model, request.ids)
+                checks = checks_of(data, model, request.ids, self.policy)
             rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
             self._count(state, request.ids)
             del data
-        if first and date:
+        if isinstance(request, m.GetOutputs) and date:
             state.remember(key, rows)
             self._close_file(instruction)
         try:
-            reply = self._learner(model.method).explain(request, model, rows.inputs)
+            reply = self._answer(
+                self._learner(model.method),
+                request,
+                model,
+                rows.inputs,
+                lambda asked: _reason_texts(self._data(instruction)).word(asked, model.columns),
+            )
         finally:
             if m.ends_explaining(request):
                 state.forget(key)
-        self._check_mask(instruction, reply, state)
+        self._check_mask(request, reply, state)
         return reply.model_copy(update=checks)
 
-    def _check_mask(self, instruction: m.Instruction, reply: m.Reply, state: PartyState) -> None:
+    def _answer(
+        self,
+        learner: Learner,
+        request: m.ExplainingRequest,
+        model: PartyModel,
+        inputs: NDArray[Any],
+        word: Callable[[m.GetWording], m.Wording],
+        ids: list[str] | None = None,
+    ) -> m.Reply:
+        """Answer within the policy's limits. `ids` are the inputs', if not all asked for."""
+        from mivfl_flwr.party.data.wording import add_wording
+
+        if isinstance(request, m.GetPoints):
+            request = self.policy.limited(request, model.logits)
+        reply = learner.explain(request, model, inputs)
+        if isinstance(request, m.GetPoints | m.GetShortfalls) and self.reading.reasons:
+            cited = (
+                reply.reasons if isinstance(reply, m.Shortfalls) else cast(m.Points, reply).adverse
+            )
+            if cited:
+                add_wording(cited, request.slots, request.ids if ids is None else ids, word)
+        return reply
+
+    def _check_mask(self, request: m.Request, reply: m.Reply, state: PartyState) -> None:
         """Let no mask cover two values, as it would if a database changed before a retry."""
-        masking = getattr(instruction.request, "masking", None)
-        if self.simulated or masking is None or not isinstance(reply, m.MaskedLogits):
+        if self.simulated or not isinstance(reply, m.MaskedLogits | m.Points):
             return
-        training = isinstance(instruction.request, m.ScorecardRound)
-        use = (instruction.step, masking.binding) if training else (masking.nonces[self.name],)
-        if not state.cover(derive(*use), derive(digest(reply.masked)), training=training):
+        assert isinstance(request, m.ScorecardRound | m.GetPoints)
+        if len(reply.masked) and not state.cover(
+            request.masking.nonce, derive(digest(reply.masked))
+        ):
             raise MIVFLError(
-                "It was asked to repeat a step, but its rows or the request have changed, and one "
-                "mask must not cover two answers. Run again, with resume=false if you are training."
+                "It has answered under this nonce before, and one mask must not cover two answers. "
+                "Run again, with resume=false if you are training."
             )
 
     def _count(self, state: PartyState, ids: list[str]) -> None:
@@ -280,9 +313,8 @@ def _reason_texts(data: "PartyData[Any]") -> "ReasonTexts":
     return ReasonTexts(data)
 
 
-def checks_of(data: "PartyData[Any]", model: PartyModel, ids: list[str]) -> dict[str, Any]:
-    """Return a reply's notes and drift. Cells that cannot be read are an error in any batch."""
-    notes = data.notes(model.encoders, ids)
-    if len(set(ids)) < FEWEST_CHECKED:
-        return {"notes": [] if data.kind == "a table" else notes}
-    return {"notes": notes, "drift": data.drift(model.encoders, ids)}
+def _reblind(points: matching.Points, key: Key) -> matching.Points:
+    try:
+        return matching.reblind(points, key)
+    except ValueError as error:
+        raise MIVFLError(f"The blinded items that it got cannot be used: {error}.") from None

@@ -1,5 +1,6 @@
 """What a party allows. It comes from the party's own file, and no message can change it."""
 
+import math
 import re
 import tomllib
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from pydantic import Field
 
-from mivfl_flwr.config.settings import Choices, MethodName
+from mivfl_flwr.config.settings import DEFAULT_K, DEFAULT_MIN_POINTS, Choices, MethodName
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import modified
 from mivfl_flwr.io.tables.cells import fold, tidy
+from mivfl_flwr.methods import FAST_DISCLOSES
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
@@ -27,7 +29,7 @@ class Policy(Choices):
     """
 
     actions: tuple[m.Action, ...] = ("train", "explain")
-    methods: tuple[MethodName, ...] | None = None  # None allows all
+    methods: tuple[MethodName, ...] | None = ("scorecard",)  # None allows all
     columns: tuple[str, ...] | None = None  # None allows all
     aliases: dict[str, str] = {}
     plain_ids: bool = False
@@ -39,7 +41,9 @@ class Policy(Choices):
     min_intersection: int = Field(0, ge=0)
     min_scored: int | None = Field(None, ge=0)  # None takes `min_intersection`
     max_scored: int | None = Field(None, ge=0)
-    max_k: int | None = Field(None, ge=1)
+    max_k: int | None = Field(DEFAULT_K, ge=1)
+    min_points: int = Field(DEFAULT_MIN_POINTS, ge=0)
+    drift: bool = False
     opted_out: tuple[str, ...] | Path = ()
     log: Path | None = None
 
@@ -61,9 +65,8 @@ class Policy(Choices):
     def digest(self) -> int:
         """Return a number that changes with the rules, and with the list of opt-outs."""
         listed = modified(self.opted_out) if isinstance(self.opted_out, Path) else None
-        # Serving is left out, as in the digests that checkpoints of format 1 hold.
-        rules = self.model_copy(update={"actions": tuple(a for a in self.actions if a != "serve")})
-        return derive(rules.model_dump_json(exclude={"log"}, exclude_defaults=True), listed or "")
+        rules = self.model_dump_json(exclude={"log"}, exclude_defaults=True)
+        return derive(rules, listed or "")
 
     def terms(self, sketch_key: str | None) -> m.Terms:
         own = self.model_dump(include=set(m.Terms.model_fields))
@@ -72,6 +75,10 @@ class Policy(Choices):
     def tags(self, *, keyed: bool) -> bool:
         """Whether words' tags may leave. Without a key, a dictionary turns them back."""
         return self.sketches and (keyed or self.plain_tags or self.words)
+
+    def share(self, exact: float) -> float:
+        """Return a share of rows as it may leave. Exact ones would differ by single people."""
+        return exact if self.drift else math.floor(100 * exact + 1e-9) / 100
 
     def allows(self, column: str) -> bool:
         return self.columns is None or fold(column) in map(fold, self.columns)
@@ -91,18 +98,20 @@ class Policy(Choices):
     def admit(self, request: m.Request, *, by_position: bool, keyed: bool) -> None:
         """Refuse a request that asks for more than is allowed, or that is not known here."""
         if (
-            isinstance(request, m.ShareKey | m.Prepare | m.TrainingRequest)
+            isinstance(request, m.Prepare | m.Reblind | m.TrainingRequest)
             and "train" not in self.actions
         ):
             refuse("to train", "actions")
         match request:
-            case m.RollCall() | m.ShareKey() | m.FitExplainer() | m.GetOutputs():
+            case m.RollCall() | m.Reblind() | m.FitExplainer() | m.GetOutputs():
                 pass
-            case m.SumLabels() | m.ScorecardRound():
-                self._admit_method("scorecard")
-            case m.GetSizes() | m.NameReasons():
+            case m.SumPads() | m.ScorecardRound():
+                self.admit_method("scorecard")
+            case m.GetPoints():
                 self.require("effects", "effects to leave")
                 self._admit_k(request.k)
+            case m.GetShortfalls():
+                self.require("effects", "effects to leave")
             case m.GetWording():
                 self.require("effects", "the wording of reasons to leave")
                 cited = np.bincount(request.cited[:, 0], minlength=1).max()
@@ -110,13 +119,13 @@ class Policy(Choices):
                     refuse(f"more than {most} reasons in a notice", "max-k")
             case m.Hello():
                 if request.method:
-                    self._admit_method(request.method)
+                    self.admit_method(request.method)
                 if request.action not in self.actions:
                     refuse(f"to {request.action}", "actions")
                 if request.blinded is None and not by_position and request.action != "serve":
                     self.require("plain-ids", "IDs to leave in the clear. Set alignment to psi")
             case m.Prepare():
-                self._admit_method(request.method)
+                self.admit_method(request.method)
                 if len(set(request.ids)) < self.min_intersection:
                     refuse(
                         f"a run on fewer than {self.min_intersection:,} rows", "min-intersection"
@@ -124,7 +133,7 @@ class Policy(Choices):
                 if request.embedding:
                     self.require("embeddings", "embeddings to leave. Set head to additive")
                 if request.sketched is not None:
-                    self.require("sketches", "sketches to leave")
+                    self.require("sketches", "its columns to be matched")
             case m.Train():
                 if request.judge or m.JUDGE in request.predictors:
                     self.require("effects", "the judge's outputs to leave, which give effects away")
@@ -151,14 +160,29 @@ class Policy(Choices):
             case _:
                 raise MIVFLError(f"Its policy knows no request {request.kind!r}, and refuses it.")
 
+    def limited(self, request: m.GetPoints, classes: int) -> m.GetPoints:
+        """Return the request as it will be answered.
+
+        With several classes the party cannot tell which of its reasons count, so it names more.
+        """
+        k = request.k if classes == 1 else max(request.k, DEFAULT_K)
+        limits = {
+            "k": min(k, self.max_k or k),
+            "adverse": min(request.adverse, self.max_k or request.adverse),
+            "min_points": max(request.min_points, self.min_points),
+        }
+        return request.model_copy(update=limits)
+
     def require(self, line: str, what: str) -> None:
         """Refuse `what` unless a switch of the policy is on."""
         if not getattr(self, line.replace("-", "_")):
             refuse(what, line)
 
-    def _admit_method(self, method: str) -> None:
+    def admit_method(self, method: str) -> None:
         if self.methods is not None and method not in self.methods:
-            refuse(f"the {method} method, only {' and '.join(self.methods) or 'none'}", "methods")
+            cost = f". {FAST_DISCLOSES[:-1]}" if method == "fast" else ""
+            allowed = " and ".join(self.methods) or "none"
+            refuse(f"the {method} method, only {allowed}{cost}", "methods")
 
     def _admit_k(self, k: int) -> None:
         if self.max_k and k > self.max_k:
@@ -166,7 +190,7 @@ class Policy(Choices):
 
     def admit_model(self, model: PartyModel) -> None:
         """Refuse a model that was trained under a looser policy."""
-        self._admit_method(model.method)
+        self.admit_method(model.method)
         if model.embedding:
             self.require(
                 "embeddings", "embeddings to leave, and this model needs them. Train again"
@@ -184,7 +208,15 @@ class Policy(Choices):
             refuse(f"fewer than {self.min_scored:,} rows to be scored", "min-scored")
 
 
-SIMULATED = Policy(actions=("train", "explain", "serve"), plain_ids=True, plain_tags=True)
+SIMULATED = Policy(
+    actions=("train", "explain", "serve"),
+    methods=None,
+    plain_ids=True,
+    plain_tags=True,
+    max_k=None,
+    min_points=0,
+    drift=True,
+)
 """For a simulated party with no policy of its own: one machine holds everything anyway."""
 
 

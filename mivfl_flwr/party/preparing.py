@@ -3,12 +3,15 @@
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from mivfl_flwr.config.reading import DIRECTIONS, option
+from mivfl_flwr.crypto import matching
+from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.models.sketches import Sketcher
+from mivfl_flwr.models import sketches
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.keyring import Keyring
-from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
@@ -16,9 +19,7 @@ from mivfl_flwr.seeds import generator
 
 
 class Preparation:
-    def __init__(
-        self, request: m.Prepare, data: PartyData[Any], learner: Learner, keyring: Keyring | None
-    ) -> None:
+    def __init__(self, request: m.Prepare, data: PartyData[Any], learner: Learner) -> None:
         directions = [name for name in DIRECTIONS if getattr(data.reading, name)]
         if directions and not learner.keeps_directions:
             raise MIVFLError(
@@ -27,9 +28,7 @@ class Preparation:
             )
         if directions and request.logits > 1:
             raise MIVFLError(f"With several classes, {option(directions[0])} has no meaning.")
-        if learner.needs_keys and not (keyring or request.dry):
-            raise MIVFLError("It was asked to train before the parties had agreed on keys.")
-        self._request, self._data, self._learner, self._keyring = request, data, learner, keyring
+        self._request, self._data, self._learner = request, data, learner
         self._ids = list(compress(request.ids, request.training))
         self._encoders, self._notes = data.fit_encoders(
             self._ids, request.target, request.split_column, request.exclude
@@ -37,27 +36,23 @@ class Preparation:
         if binning := learner.binning(request):
             self._encoders = data.binned(self._encoders, self._ids, binning)
 
-    def describe(self) -> m.Prepared:
+    def describe(self, blinding: Key) -> m.Prepared:
         request, data, encoders = self._request, self._data, self._encoders
-        ids, sketcher = self._sketching()
         columns = encoders if isinstance(encoders, list) else []
+        ids = self._ids if request.sketched is None else [*compress(request.ids, request.sketched)]
         reply = m.Prepared(
-            features=data.features(encoders, ids, sketcher),
+            features=data.features(encoders, ids),
             excluded=[name for name in request.exclude if data.named(name)],
             points=sum(encoder.bins.points for encoder in columns if encoder.bins),
-            sketched_exclusions=data.exclusions(request.exclude, ids, sketcher) if sketcher else [],
             notes=self._notes + data.notes(encoders, data.ids()),
         )
-        if self._learner.needs_keys:  # it uses no such sketch, in which large values stand out
-            for feature in reply.features + reply.sketched_exclusions:
-                feature.amounts = None
+        if request.sketched is not None:
+            self._add_bands(reply, ids, blinding)
         return reply
 
-    def model(self, id_: str, party: str) -> PartyModel:
-        request, (background, weights) = (
-            self._request,
-            self._data.background(self._encoders, self._ids),
-        )
+    def model(self, id_: str, party: str, keyring: Keyring | None) -> PartyModel:
+        request = self._request
+        background, weights = self._data.background(self._encoders, self._ids)
         return PartyModel(
             model=id_,
             party=party,
@@ -69,17 +64,24 @@ class Preparation:
             encoders=self._encoders,
             background=background,
             background_weights=weights,
-            keyring=self._keyring,
+            rows=len(self._ids),
+            keyring=keyring,
             partial=request.partial,
         )
 
-    def _sketching(self) -> tuple[list[str], Sketcher | None]:
-        """Return the rows to describe, and their projections. A private method's are keyed."""
-        request, key = self._request, self._learner.key
-        if self._keyring and not key:
-            key = SharedKey(self._keyring.common_key.secret)
-        if request.sketched is None or (self._learner.needs_keys and not key):
-            return self._ids, None
-        ids = list(compress(request.ids, request.sketched))
-        random = key.generator(request.seed) if key else generator(request.seed, "sketch")
-        return ids, Sketcher(len(ids), random)
+    def _add_bands(self, reply: m.Prepared, ids: list[str], blinding: Key) -> None:
+        """Sketch the columns by public projections, and blind the sketches' bands."""
+        request, data = self._request, self._data
+        # Where a party may lack a row, half of a difference would be far worse than none.
+        contrasts = self._learner.contrasts and not request.partial
+        sketcher = sketches.Sketcher(len(ids), generator(request.seed, "sketch"), contrasts)
+        made = data.sketches(self._encoders, ids, sketcher)
+        if excluded := data.exclusions(request.exclude, ids):
+            reply.sketched_exclusions = data.features(excluded, ids)
+            made += data.sketches(excluded, ids, sketcher)
+        for feature, own in zip(reply.features + reply.sketched_exclusions, made, strict=True):
+            feature.sketches = [*own]
+        cut = [sketches.bands(kind, bits) for own in made for kind, bits in own.items()]
+        blinded = matching.blind([band for bands in cut for band in bands], blinding)
+        by_sketch = np.split(blinded, np.cumsum([len(bands) for bands in cut], dtype=int))
+        reply.bands = np.vstack([matching.shuffled(bands) for bands in by_sketch])

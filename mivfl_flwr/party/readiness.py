@@ -6,8 +6,6 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.party.data.opening import open_data
 from mivfl_flwr.party.party import Party
-from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.protocol import psi
 
 logger = logging.getLogger(__name__)
 
@@ -15,10 +13,6 @@ logger = logging.getLogger(__name__)
 def check(party: Party) -> None:
     """Raise the first fault. One in a further data set, which may be yet to come, is logged."""
     policy = party.policy
-    if party.id_column is not None and (trouble := psi_trouble(policy)):
-        if not policy.plain_ids:
-            raise MIVFLError(trouble)
-        logger.warning("%s", trouble)
     if "train" in policy.actions:
         folders.check_writable(party.state_dir)
     if policy.log:
@@ -32,13 +26,3 @@ def check(party: Party) -> None:
             logger.warning("Data set %r cannot be used yet: %s", name, error)
         else:
             logger.info("Party %r has %d rows in %s.", party.name, rows, name or "its data")
-
-
-def psi_trouble(policy: Policy) -> str | None:
-    """Say why this machine cannot match IDs privately, if it cannot."""
-    try:
-        psi.library()
-    except MIVFLError as error:
-        runs = "only in runs with plain alignment" if policy.plain_ids else "in no deployed run"
-        return f"As it is, this party can take part {runs}. {error}"
-    return None

@@ -1,8 +1,12 @@
 """What a party keeps on its own disk, and where."""
 
 import shutil
+import sqlite3
+import weakref
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +22,17 @@ class Snapshot(Stored):
     """A party's state after one step of training."""
 
     FORMAT = "mivfl-party-snapshot"
-    VERSION = 2
+    VERSION = 3
 
     best: PartyModel
     latest: dict[str, Weights] = {}
     moments: dict[str, Array] = {}  # of the optimisers that last across steps
     additive: AdditiveFit | None = None
-    label_sums: Array | None = None  # a scorecard's Bᵀy, with the server's noise
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> None:
+        fields.pop("label_sums", None)
+        PartyModel.migrate(fields["best"], version)
 
 
 class EncodedRows(Stored):
@@ -40,10 +48,14 @@ class EncodedRows(Stored):
 class PreparedRows(EncodedRows):
     """The training and validation rows."""
 
+    VERSION = 2
     DURABLE = True
-
     training: Array  # (n,) bool
-    policy: int  # a digest of the policy that they were encoded under
+    policy: int | None  # a digest of the policy that they were encoded under
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> None:
+        fields["policy"] = None  # it was of a policy with other defaults
 
 
 class ScoredRows(Stored):
@@ -53,15 +65,6 @@ class ScoredRows(Stored):
     VERSION = 1
 
     digests: Array  # (n,) of their IDs
-
-
-class UsedMasks(Stored):
-    """What a scorecard's masks have covered."""
-
-    FORMAT = "mivfl-party-masks"
-    VERSION = 1
-
-    answers: dict[str, int] = {}  # a digest of each, by a digest of its mask's use
 
 
 class PartyState:
@@ -124,6 +127,11 @@ class PartyState:
         self._written = {step: snapshot}
         self._snapshot(step - 2).unlink(missing_ok=True)
 
+    def carry(self, step: int) -> None:
+        """Pass the snapshot, if there is one, over a step that changes nothing."""
+        if self._snapshot(step - 1).exists():
+            self.after(step, self.before(step))
+
     def finish(self, model: PartyModel) -> None:
         model.save(self._saved)
 
@@ -144,20 +152,27 @@ class PartyState:
                 ScoredRows(digests=total).save(path)
         return len(total) <= cap
 
-    def cover(self, use: int, answer: int, *, training: bool) -> bool:
-        """Record a masked answer, and say whether it is the only one under that mask.
+    def cover(self, nonce: str, answer: int) -> bool:
+        """Record a masked answer, and say whether it is the only one under that nonce."""
+        try:
+            with self._records as records:
+                records.execute("INSERT OR IGNORE INTO masks VALUES (?, ?)", (nonce, answer))
+                first = records.execute("SELECT answer FROM masks WHERE nonce = ?", (nonce,))
+                return bool(first.fetchone()[0] == answer)
+        except sqlite3.Error as error:
+            raise MIVFLError(f"It cannot record its masks in {self._folder}: {error}.") from None
 
-        A read-only folder keeps no record.
-        """
-        from filelock import FileLock
-
-        path = (self._training if training else self._folder) / "masks.safetensors"
-        with suppress(OSError), FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE):
-            used = UsedMasks.load(path) if path.exists() else UsedMasks()
-            if used.answers.setdefault(str(use), answer) != answer:
-                return False
-            used.save(path)
-        return True
+    @cached_property
+    def _records(self) -> sqlite3.Connection:
+        """A node and a service may both write here, and a record costs the same at any size."""
+        (path := self._folder / "records.sqlite").touch(PRIVATE_FILE)
+        records = sqlite3.connect(path, check_same_thread=False)  # callers take turns
+        weakref.finalize(self, records.close)
+        records.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "CREATE TABLE IF NOT EXISTS masks (nonce TEXT PRIMARY KEY, answer INT) WITHOUT ROWID"
+        )
+        return records
 
     def remember(self, key: int, rows: EncodedRows) -> None:
         """Keep the rows that are being explained, unless the folder is read-only."""

@@ -6,7 +6,7 @@ are all that ever leaves a party.
 
 Shapes use n for rows, d for the party's features, C for logits and E for the width of
 the embedding. A party's output for a row is its C logits followed by its embedding.
-A request names, and has rows for, only IDs that its party holds.
+Outside live scoring, a request names, and has rows for, only IDs that its party holds.
 """
 
 from typing import Annotated, Literal
@@ -17,7 +17,7 @@ from mivfl_flwr.config.settings import MethodName, Task
 from mivfl_flwr.notes import Note
 from mivfl_flwr.records import Array, Record
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 # The predictors of every model: from all columns, from the k selected, from the rest.
 ALL, SELECTED, UNSELECTED = "all_features", "selected", "unselected"
@@ -88,7 +88,7 @@ class Hello(Record):
     blinded: Array | None = None  # the server's IDs under its key; None asks for plain IDs
     ids: list[str] = []  # when serving: the IDs in the clear, of which the party names its own
     method: MethodName | None = None
-    masks: bool = False  # whether sums will be masked, which takes a public key and a nonce
+    masks: bool = False  # whether sums will be masked, which in training takes a public key
     seed: int = 0  # from which only a simulated party draws its secret
     simulation: bool = False  # whether the server's noise will come from that seed too
 
@@ -107,14 +107,6 @@ class PublicKey(Record):
     signature: Hex | None = None  # under the sketch key, if the parties have one
 
 
-class ShareKey(Record):
-    """Pass the public keys round. Without a sketch key, the first party draws one for all."""
-
-    kind: Literal["share-key"] = "share-key"
-    keys: dict[str, PublicKey]
-    seed: int
-
-
 class Prepare(Record):
     """Name the training and validation rows, for the party to encode."""
 
@@ -129,11 +121,18 @@ class Prepare(Record):
     adversarial: bool = False  # whether the adversarial model will look for shared columns
     partial: bool = False  # whether other parties may be named other rows
     keys: dict[str, PublicKey] = {}  # for masked sums
-    wrapped: Hex | None = None  # the key that the first party drew, which the server cannot read
     method: MethodName
     seed: int
     logits: int
     embedding: int
+
+
+class Reblind(Record):
+    """Blind the bands of the other parties' sketches again, so that the server can match them."""
+
+    kind: Literal["reblind"] = "reblind"
+    bands: dict[str, Array]  # by party: (bands, 32)
+    seed: int
 
 
 class Feedback(Record):
@@ -220,44 +219,46 @@ class Propagate(Record):
     networks: list[str]
 
 
-class SumLabels(Record):
-    """The scorecard's one use of the labels: sum them by bin, under the server's encryption."""
+class SumPads(Record):
+    """Sum the random pads of a scorecard's steps, under the server's encryption."""
 
-    kind: Literal["sum-labels"] = "sum-labels"
+    kind: Literal["sum-pads"] = "sum-pads"
     public_key: Array
-    targets: Array  # of the party's training rows, times their weights, as BFV ciphertexts
+    pads: Array  # (steps, blocks of training rows, bytes): BFV ciphertexts
 
 
 class Masking(Record):
     """What every party needs alike, for its masks to cancel and never to be used twice."""
 
-    held: Array  # (all parties' rows,) bool: which are this party's. It masks the others too.
-    nonces: dict[str, Hex] = {}  # when explaining: from each party's `Welcome`
-    binding: str = ""  # in training: a digest of the joint logits
+    nonce: Hex
+    rows: int = Field(ge=0)  # in the sum
+    # Where other parties may hold other rows: the places of this one's in the sum, at random.
+    places: Array | None = None
 
 
 class ScorecardRound(Record):
-    """One Newton step on the scorecard, or after the last one a look back. No label is in it."""
+    """One Newton step on the scorecard. All that it says of the labels is in noisy sums."""
 
     kind: Literal["scorecard-round"] = "scorecard-round"
     task: Task
-    sums: Array | None  # in the first round: the party's sums with noise, still under its mask
-    receipt: Hex  # from its `EncryptedSums`
+    number: int  # of the step, and so of its pad
+    last: bool
+    padded: Array  # (training rows, C) uint64: the residuals under a pad, and so uniform
+    offsets: Array  # (sums, C) uint64: the pad's sums less the noise, under the party's mask
+    receipt: Hex  # from its `PadSums`
     noise: float  # the deviation of that noise
-    weights: Array | None  # (training rows,)
-    newton: NewtonStep  # its logits are noisy
+    mean: Array  # (C,): of the targets, with noise
+    curvature: Array  # (C,): of the loss at the joint model, averaged over the rows
     dispersion: float
     masking: Masking
-    left: int  # steps after this one; -1 asks for whole points on validation rows instead
 
 
 class GetOutputs(Record):
-    """Ask for the saved all-features predictor's outputs, or a scorecard's masked points."""
+    """Ask for the saved all-features predictor's outputs."""
 
     kind: Literal["get-outputs"] = "get-outputs"
     ids: list[str]
     save: bool  # training has just ended: first save the kept weights and drop the rest
-    masking: Masking | None = None
 
 
 class JointLogits(Record):
@@ -296,29 +297,26 @@ class GetEffects(Record):
     judge: JudgeMasks | None = None
 
 
-class Ranking(Record):
-    """How a party with a scorecard orders its reasons in each row."""
+class GetPoints(Record):
+    """Ask for a scorecard's masked points, and for the party's large reasons."""
 
+    kind: Literal["get-points"] = "get-points"
     ids: list[str]
-    k: int
-    slots: list[int]  # for each feature, the reason that it is part of, numbered from 0
-    sign: int = 0  # 1 or -1 takes only reasons that raise the verdict, or that lower it
-    logits: Array | None = None  # (n, C), with several classes
-    classes: Array | None = None  # (n,): and whose log-odds is explained
-    flagged: Array | None = None  # (n,) bool: take only what a notice may cite, in these rows
+    save: bool  # training has just ended: first save the model
+    masking: Masking
+    slots: list[int]  # for each feature, the reason that it is part of from 0 on, or -1 if muted
+    k: int = Field(ge=1)
+    min_points: int = Field(ge=0)
+    sign: Literal[-1, 0, 1] = 0  # take only reasons that lower the one logit, or that raise it
+    adverse: int = Field(0, ge=0, le=MOST_ADVERSE)  # reasons for a notice, in every row
 
 
-class GetSizes(Ranking):
-    """Ask for the sizes of each row's k largest reasons, in disguise and without names."""
+class GetShortfalls(Record):
+    """For flagged rows with no adverse reason: ask which one is furthest from its best points."""
 
-    kind: Literal["get-sizes"] = "get-sizes"
-
-
-class NameReasons(Ranking):
-    """Ask for the names and points of the reasons that won."""
-
-    kind: Literal["name-reasons"] = "name-reasons"
-    won: Array  # (n,): how many of the party's own
+    kind: Literal["get-shortfalls"] = "get-shortfalls"
+    ids: list[str]
+    slots: list[int]
 
 
 class GetWording(Record):
@@ -329,9 +327,9 @@ class GetWording(Record):
     cited: Array  # (reasons, 2): a row, and a feature
 
 
-TrainingRequest = Train | FitExplainer | Propagate | SumLabels | ScorecardRound
-ExplainingRequest = GetOutputs | GetScores | GetEffects | GetSizes | NameReasons | GetWording
-Request = Hello | RollCall | ShareKey | Prepare | TrainingRequest | ExplainingRequest
+TrainingRequest = Train | FitExplainer | Propagate | SumPads | ScorecardRound
+ExplainingRequest = GetOutputs | GetScores | GetEffects | GetWording | GetPoints | GetShortfalls
+Request = Hello | RollCall | Prepare | Reblind | TrainingRequest | ExplainingRequest
 
 
 class Instruction(Record):
@@ -348,10 +346,7 @@ class Instruction(Record):
 
 def ends_explaining(request: ExplainingRequest) -> bool:
     """Whether no further request about the same rows will follow, but perhaps for notices."""
-    return request.signed if isinstance(request, GetScores) else request.kind not in _OPENING
-
-
-_OPENING = ("get-outputs", "get-sizes")
+    return request.signed if isinstance(request, GetScores) else request.kind != "get-outputs"
 
 
 # ---- Replies: party to server ----------------------------------------------------------
@@ -367,6 +362,8 @@ class Terms(Record):
     tags: bool = False
     max_scored: int | None = None
     max_k: int | None = None
+    min_points: int = 0
+    drift: bool = True
     sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
 
 
@@ -386,7 +383,6 @@ class Welcome(Record):
     terms: Terms = Field(default_factory=Terms)
     worded: bool = False  # whether it has wording of its own for notices
     public_key: PublicKey | None = None
-    nonce: Hex | None = None
 
 
 class Present(Record):
@@ -401,15 +397,8 @@ class Declined(Record):
     kind: Literal["declined"] = "declined"
 
 
-class WrappedKeys(Record):
-    """The parties' common key, encrypted for each of the others. Only the first party has any."""
-
-    kind: Literal["wrapped-keys"] = "wrapped-keys"
-    wrapped: dict[str, Hex] = {}
-
-
 class Feature(Record):
-    """A column's name and kind, and sign bits of random projections of it."""
+    """A column's name and kind."""
 
     name: str
     type: Literal["numeric", "categorical", "patch", "word"]
@@ -417,9 +406,7 @@ class Feature(Record):
     group: str | None = None  # the worded reason that it is part of
     directed: bool = False  # whether the prediction may only rise with it, or only fall
     filled: float = Field(ge=0, le=1)  # share of the training rows that have a value
-    order: Array | None = None  # packed bits: how the column orders the rows
-    amounts: Array | None = None  # packed bits: a numeric column's standardised values
-    grouping: Array | None = None  # packed bits: which rows have equal values
+    sketches: list[Literal["order", "grouping", "amounts", "direction"]] = []  # whose bands follow
 
 
 class Prepared(Record):
@@ -429,13 +416,22 @@ class Prepared(Record):
     features: list[Feature]
     excluded: list[str] = []  # the request's exclusions that name one of its columns
     points: int = Field(0, ge=0, le=10**8)  # in all its columns' bins, if it takes Newton steps
+    sums: int = Field(0, ge=0, le=10**8)  # for a scorecard: that it asks for in each step
     digest: str = Field("", max_length=64)  # for a scorecard: of its binned rows, under its secret
     sketched_exclusions: list[Feature] = []  # those columns, so that their copies can be found
+    bands: Array | None = None  # (bands, 32): of each sketch in turn, blinded and shuffled
     notes: list[Note]
 
 
+class Reblinded(Record):
+    """The other parties' bands under this party's key too, in the same order."""
+
+    kind: Literal["reblinded"] = "reblinded"
+    bands: dict[str, Array]
+
+
 class ColumnDrift(Record):
-    """How a column, in a batch of many rows, differs from the training rows."""
+    """How a column, in a batch of many rows, differs from training. It needs the policy's leave."""
 
     name: str
     missing: float = Field(ge=0, le=1)
@@ -487,10 +483,10 @@ class Effects(Record):
     judged: Array | None = None  # (n, U + V, C + E)
 
 
-class EncryptedSums(Record):
-    """Bᵀy under the party's mask, as BFV ciphertexts."""
+class PadSums(Record):
+    """The pads' sums under the party's mask, as BFV ciphertexts."""
 
-    kind: Literal["encrypted-sums"] = "encrypted-sums"
+    kind: Literal["pad-sums"] = "pad-sums"
     products: Array
     receipt: Hex  # a digest of the request, to which the mask is bound
 
@@ -499,25 +495,39 @@ class MaskedLogits(Record):
     """Uniform numbers. Only their sum over all parties means anything."""
 
     kind: Literal["masked-logits"] = "masked-logits"
-    masked: Array  # (all parties' rows, C) uint64: noisy logits in fixed point, or whole points
-    worth: tuple[float, float] | None = None  # the loss that its logit saves, and a standard error
+    masked: Array  # (all parties' rows, C) uint64: noisy logits, or after the last step points
+    notes: list[Note] = []
+
+
+class Reasons(Record):
+    """Some of a party's reasons in each row, largest first."""
+
+    slots: Array  # (n, most); -1 where a row has fewer
+    points: Array  # (n, most, C)
+    wordings: Array | None = None  # (n, most), for a notice: places among the codes and texts
+    codes: list[str] = []
+    texts: list[str] = []
+
+
+class Points(Record):
+    """A scorecard's whole answer about some rows."""
+
+    kind: Literal["points"] = "points"
+    masked: Array  # (all parties' rows, C) uint64: only the sum over all parties means anything
+    reasons: Reasons
+    adverse: Reasons | None = None
+    held: Array | None = None  # (IDs,) bool, in live scoring: those that the reasons are about
+    terms: Terms = Field(default_factory=Terms)
     drift: list[ColumnDrift] = []
     notes: list[Note] = []
 
 
-class Sizes(Record):
-    """Sizes through a rising function that the parties share, and the server lacks."""
+class Shortfalls(Record):
+    """In each row, the one reason that is furthest from its best points."""
 
-    kind: Literal["sizes"] = "sizes"
-    sizes: Array  # (n, k or all its reasons) uint64, falling
-
-
-class NamedReasons(Record):
-    """The reasons that won, row after row and largest first."""
-
-    kind: Literal["named-reasons"] = "named-reasons"
-    slots: Array  # (reasons,); -1 where a party had fewer that point the right way
-    points: Array  # (reasons,)
+    kind: Literal["shortfalls"] = "shortfalls"
+    reasons: Reasons
+    shortfalls: Array  # (n,)
 
 
 class Wording(Record):
@@ -536,9 +546,9 @@ class Failure(Record):
 
 
 Reply = (
-    (Welcome | Present | Declined | Prepared | Wording | Failure)  # of every method
-    | (Outputs | Activations | Scores | Effects)  # of the fast and the paper method
-    | (WrappedKeys | EncryptedSums | MaskedLogits | Sizes | NamedReasons)  # of the scorecard
+    (Welcome | Present | Declined | Prepared | Reblinded | Failure)  # of every method
+    | (Outputs | Activations | Scores | Effects | Wording)  # of the fast and the paper method
+    | (PadSums | MaskedLogits | Points | Shortfalls)  # of the scorecard
 )
 
 

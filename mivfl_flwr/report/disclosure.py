@@ -6,11 +6,11 @@ from mivfl_flwr.report import wording
 from mivfl_flwr.report.wording import Metrics
 
 # How far an attack may lie above its floor, and still count as little.
-LABELS, RARE_CLASS, MEDIAN_COLUMN, WORST_COLUMN = 0.01, 0.12, 0.03, 0.12
+PARTY, MEDIAN_COLUMN, WORST_COLUMN = 0.02, 0.03, 0.08
 LITTLE, MORE = "little more than the result itself tells", "more than the result itself tells"
 
 SERVER_GETS = {
-    "scorecard": "the sum of the parties' scores and each row's reasons, which are "
+    "scorecard": "the sum of the parties' scores and each party's large reasons, which are "
     "themselves information about a person",
     "fast": "each party's outputs and scores for each row, from which it could infer their columns",
     "paper": "each party's outputs and slopes, from which it could read their rows",
@@ -20,7 +20,9 @@ SERVER_GETS = {
 
 def by_method(metrics: Metrics) -> str:
     method, epsilon = wording.method(metrics), metrics["privacy"]["label_epsilon"]
-    if method == "scorecard":
+    if metrics["privacy"].get("label_delta"):
+        labels = f"saw no label or score, only sums of labels with noise for ε = {epsilon:g}"
+    elif method == "scorecard":
         labels = "saw no label, only noisy sums of labels and the model's scores"
     elif epsilon == "off":
         labels = "saw the labels"
@@ -33,14 +35,14 @@ def by_method(metrics: Metrics) -> str:
 def leaving(metrics: Metrics, terms: Metrics) -> str:
     """List what a party's policy and the method let the server see."""
     if wording.method(metrics) == "scorecard":
-        named = {"effects": "the reasons that win", "sketches": "keyed sketches"}
-        always = ["masked logits", "disguised sizes of its reasons"]
+        named = {"effects": "its large reasons"}
+        always = ["masked points"]
     else:
-        sketches = "keyed sketches" if terms["sketch_key"] else "sketches without a key"
-        named = {"embeddings": "embeddings", "effects": "effects", "sketches": sketches}
+        named = {"embeddings": "embeddings", "effects": "effects"}
         named |= {"tags": "the tags of any words", "words": "any words"}
         always = ["logits", "scores"]
-    return ", ".join([*always, *(name for key, name in named.items() if terms[key])])
+    named |= {"sketches": "which columns are close", "drift": "drift figures"}
+    return ", ".join([*always, *(name for key, name in named.items() if terms.get(key, True))])
 
 
 def outcome(audit: Metrics) -> list[str]:
@@ -58,12 +60,11 @@ def _attacks(audit: Metrics) -> list[tuple[str, bool]]:
     """Return each attack in words, and whether it gained little over its floor."""
     found = []
     if labels := audit.get("labels"):
-        little = labels["recovered"] - labels["floor"] <= LABELS
-        if rare := labels.get("rare_class"):  # all of which may be found at little gain in accuracy
-            little = little and rare["recovered"] - rare["floor"] <= RARE_CLASS
+        little = labels["recovered"] - labels["floor"] <= PARTY
+        rare = labels.get("rare_class")
         text = (
             f"Of the labels, a party could learn {LITTLE if little else MORE}: {labels['party']} "
-            f"reached {labels['measure']} {_against(labels['recovered'], labels['floor'])}."
+            f"reached {measure(labels)} {_against(labels['recovered'], labels['floor'])}."
         )
         if rare:
             text += (
@@ -72,21 +73,22 @@ def _attacks(audit: Metrics) -> list[tuple[str, bool]]:
             )
         found.append((text, little))
     if columns := audit.get("columns"):
-        for phase in ("training", "explaining"):
+        for phase in (p for p in ("training", "explaining", "drift") if p in columns[0]):
             attacks = [column | column[phase] for column in columns]
-            found.append(_on_columns(f"From {phase}, the label holder", attacks))
+            found.append(_on_columns(f"From {phase}, the label holder", attacks, WORST_COLUMN))
     if attacks := audit.get("between_parties", []):
-        found.append(_on_columns("Of other parties' columns, a party", attacks))
+        found.append(_on_columns("Of other parties' columns, a party", attacks, PARTY))
     return found
 
 
-def _on_columns(who: str, attacks: list[Metrics]) -> tuple[str, bool]:
+def _on_columns(who: str, attacks: list[Metrics], most: float) -> tuple[str, bool]:
     gains = [attack["inferred"] - attack["floor"] for attack in attacks]
     worst = attacks[gains.index(max(gains))]
-    little = median(gains) <= MEDIAN_COLUMN and max(gains) <= WORST_COLUMN
+    by = f", as {worst['attacker']} inferred it" if "attacker" in worst else ""
+    little = median(gains) <= MEDIAN_COLUMN and max(gains) <= most
     text = (
         f"{who} could learn {LITTLE if little else MORE}. Furthest over its floor was "
-        f"{worst['feature']} at {worst['party']}: {measure(worst)} "
+        f"{worst['feature']} at {worst['party']}{by}: {measure(worst)} "
         f"{_against(worst['inferred'], worst['floor'])}."
     )
     return text, little

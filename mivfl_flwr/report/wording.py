@@ -143,6 +143,8 @@ def importance(metrics: Metrics) -> str:
 
 def worth(metrics: Metrics) -> str:
     """Say how a party's worth was measured, as the opening of a sentence."""
+    if metrics["privacy"].get("label_delta"):
+        return "Without the points of a party's named reasons, and no retraining"
     if method(metrics) == "scorecard":
         return "Without a party's points, on the training rows and as that party reports it"
     if "version" not in metrics:

@@ -7,15 +7,15 @@ one coefficient, which the two columns then carry with opposite signs.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from mivfl_flwr.models import objectives, sketches
+from mivfl_flwr.models import objectives
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server.likeness import Likeness
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.rows import ByParty
 from mivfl_flwr.server.state import Contrast, TrainingSet
@@ -25,16 +25,13 @@ DAMPING = 0.8  # the variance comes from sketches, and may be a quarter too low
 LEAST_VARIANCE = 2e-5
 
 
-def among(features: Sequence[m.Feature], model: ServerModel) -> list[Contrast]:
+def among(likeness: Likeness, model: ServerModel) -> list[Contrast]:
     """Pair each numeric column with its keeper, where they are close but not copies."""
-    if model.settings.absent == "score":  # half of a difference would be far worse than none
-        return []
     found, zero = [], np.zeros(model.target.logits, np.float32)
     for member, column in enumerate(model.columns):
-        own, kept = features[member].amounts, features[column.keeper].amounts
-        if member == column.keeper or column.muted or own is None or kept is None:
+        correlation = likeness.of_amounts(member, column.keeper)
+        if member == column.keeper or column.muted or correlation is None:
             continue
-        correlation = sketches.correlations([own, kept])[0, 1]
         found.append(
             Contrast(
                 member=member,

@@ -2,9 +2,9 @@
 
 from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.run import RunConfig
-from mivfl_flwr.config.settings import DEFAULT_ID, DEPLOYED_ALIGNMENT
+from mivfl_flwr.config.settings import DEFAULT_ID, DEPLOYED_ALIGNMENT, Settings
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.partition import DEMO_K, DEMO_TARGET, demo_tables
+from mivfl_flwr.io.partition import DEMO_SETTINGS, DEMO_TARGET, demo_tables
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.table import read_ids
 from mivfl_flwr.server.job import Job
@@ -22,7 +22,7 @@ def job_for(config: RunConfig) -> Job:
     target, file = config.target, config.file(LABELS)
     if config.is_demo:
         labels, target = demo_tables(len(parties))[0], DEMO_TARGET
-        settings = settings.model_copy(update={"k": settings.k or DEMO_K})
+        settings = Settings(**DEMO_SETTINGS | settings.model_dump(exclude_unset=True))
     if labels is None or target is None:
         raise MIVFLError("To train, set `labels` to the label file and `target` to its column.")
     if config.action == "dry-run":

@@ -74,7 +74,7 @@ class Job(ABC):
             party: m.Instruction(
                 model=state.model.id,
                 step=state.step,
-                party=party if state.step else None,
+                party=party if state.step or self.ticket else None,
                 dataset=state.dataset,
                 ticket=self.ticket,
                 notices=state.notices.get(party, []),

@@ -1,7 +1,8 @@
 """The job that explains a caller's few IDs: `Explaining`, with a look-up in place of alignment."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,12 +17,16 @@ from mivfl_flwr.records import Weights
 from mivfl_flwr.server import absence
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.methods.method import Stages
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import tables
 from mivfl_flwr.server.pipelines import Explaining
-from mivfl_flwr.server.stages.alignment import Align, AlignPlainly
+from mivfl_flwr.server.replies import BadReply
+from mivfl_flwr.server.stages.alignment import AlignPlainly
+from mivfl_flwr.server.stages.scorecard.explaining import SumPoints
+from mivfl_flwr.server.stages.scorecard.summing import Summing
 from mivfl_flwr.server.stages.stage import MEBIBYTE
-from mivfl_flwr.server.state import State
+from mivfl_flwr.server.state import AlignedRows, State
 
 Line = dict[str, Any]
 
@@ -56,8 +61,37 @@ class LookUp(AlignPlainly):
         return {party: set(reply.ids or ()) for party, reply in replies.items()}
 
 
+@dataclass
+class LookUpAndSum(SumPoints):
+    """A scorecard's one exchange: each party scores whichever of the IDs it holds."""
+
+    then: Callable[[State], None] = lambda _: None
+
+    def summing(self, state: State) -> Summing:
+        return replace(super().summing(state), partial=False)  # all are asked about the same IDs
+
+    def check(self, state: State, party: str, reply: m.Points) -> None:
+        held = reply.held
+        if held is None or held.dtype != bool or held.shape != (len(state.explained.ids),):
+            raise BadReply(party, "It does not say which of the IDs it holds.")
+        super().check(state, party, reply)
+
+    def absorb(self, state: State, replies: Mapping[str, m.Points]) -> bool:
+        held = {party: np.asarray(reply.held) for party, reply in replies.items()}
+        used = (np.any if state.model.for_absence else np.all)([*held.values()], 0)
+        terms = {party: reply.terms for party, reply in replies.items()}
+        state.alignment = AlignedRows(ids=state.explained.ids, held=held, used=used, terms=terms)
+        self.then(state)
+        for party, reply in replies.items():
+            reply.masked, kept = reply.masked[used], used[held[party]]
+            for reasons in filter(None, (reply.reasons, reply.adverse)):
+                reasons.slots, reasons.points = reasons.slots[kept], reasons.points[kept]
+                reasons.wordings = None if reasons.wordings is None else reasons.wordings[kept]
+        return super().absorb(state, replies)
+
+
 class LiveExplaining(Explaining):
-    """Each such job gets fresh nonces from the parties, and none of its steps is repeated."""
+    """Each such job has a nonce of its own, and none of its steps is repeated."""
 
     def answer(self, exchange: Exchange) -> dict[str, Line]:
         """Run the job, and return by ID what `explain` would write."""
@@ -76,11 +110,15 @@ class LiveExplaining(Explaining):
             _fill(lines, self.state)
         return lines
 
-    def _first_stage(
-        self, kind: Alignment | None, model: ServerModel, wanted: list[str] | None, *, masks: bool
-    ) -> Align:
+    def _with_rows(
+        self, state: State, stages: Stages, kind: Alignment | None, wanted: list[str] | None
+    ) -> Stages:
         self.ticket = secrets.token_hex(16)
-        return LookUp(wanted, self._take_all, masks=masks)
+        if not isinstance(first := stages[0], SumPoints):
+            return [LookUp(wanted, self._take_all), *stages]
+        ids = state.explained.ids = sorted(set(wanted or ()))
+        state.explained.held = dict.fromkeys(state.present, np.ones(len(ids), bool))
+        return [LookUpAndSum(first.k, self._take_all), *stages[1:]]
 
 
 def _fill(lines: dict[str, Line], state: State) -> None:

@@ -24,4 +24,20 @@ def _checkpoint_1(state: dict[str, Any]) -> None:
     state["notes"] = [Note.parse(line).model_dump() for line in state["notes"]]
 
 
-CHECKPOINT = {1: _checkpoint_1}
+def _checkpoint_2(state: dict[str, Any]) -> None:
+    """A scorecard's protocol has changed, so its job goes back to the start."""
+    model = state["model"]
+    if model["settings"]["method"] == "scorecard":
+        state.clear()
+        state["model"] = model
+        return
+    state.pop("scorecard", None)
+    for part, gone in (("alignment", "wrapped"), ("alignment", "nonces"), ("explained", "winners")):
+        state[part].pop(gone, None)
+    state["explained"].pop("adverse", None)  # it lacks effects, so it is chosen again if need be
+    stages = {"fast": 5, "paper": 7}.get(model["settings"]["method"], state["stage"])
+    adverse = stages + (model["settings"]["suppression"] == "adversarial") + 3
+    state["stage"] = min(state["stage"], adverse)
+
+
+CHECKPOINT = {1: _checkpoint_1, 2: _checkpoint_2}

@@ -66,7 +66,7 @@ class ServerModel(Stored):
     """The heads, and the names of all parties' columns in party order."""
 
     FORMAT = "mivfl-server-model"
-    VERSION = 2
+    VERSION = 3
 
     id: ModelId
     parties: list[str]
@@ -87,11 +87,18 @@ class ServerModel(Stored):
     shares: dict[str, float] = {}  # p(x_m), where the explainers' scores do not include it
     reference: Reference | None = None
     base: list[float] = []  # the average row's logits, which models of format 1 lack
+    epsilon: float | None = None  # of a scorecard's training
+    epsilon_left: float | None = None  # of a deployment's budget, just after it
     cutoff: float | None = None  # the probability from which a row is flagged
     cutoffs: Cutoffs | None = None  # to choose another from
 
     _head_network: HeadNetwork | None = PrivateAttr(None)  # code is never saved
     _safe_names = field_validator("parties")(check_party_names)
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> None:
+        if version == 2 and fields["settings"]["method"] == "scorecard":
+            fields["settings"]["min_points"] = 0  # it named all, unless a policy now says otherwise
 
     @property
     def width(self) -> int:

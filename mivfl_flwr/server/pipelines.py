@@ -70,7 +70,9 @@ class Training(Job):
             settings = terms.for_deployment(settings, shows_labels=not method.masks)
         # The true labels only score the test rows. All else uses those that parties may see.
         self._truth = Labels(labels, target, id_column, settings, reading)
-        self._labels, warnings = self._truth.for_parties()
+        self._labels, warnings = self._truth, self._truth.reading_notes
+        if not method.masks:
+            self._labels, warnings = self._truth.for_parties()
         model = _untrained(self._labels, parties, id_column, settings, reading)
         if head_network:
             model.own_head = probe(head_network, len(model.parties), model.embedding)
@@ -91,6 +93,11 @@ class Training(Job):
         model, labels = self.state.model, self._labels
         rows = sorted(zip(labels.ids, labels.of(labels.ids).tolist(), strict=True))
         chosen = model.settings.model_dump(mode="json", exclude_defaults=True)
+        # Whichever is the default, `fast` is the method that checkpoints' names leave unsaid.
+        chosen = chosen | {"method": model.settings.method}
+        chosen = {
+            name: value for name, value in chosen.items() if (name, value) != ("method", "fast")
+        }
         job = [model.parties, model.target.name, self.state.dataset, chosen, rows, *labels.dates()]
         if (weights := labels.extras.weights(sorted(labels.ids))) is not None:
             job.append(weights.round(9).tolist())
@@ -120,8 +127,7 @@ class Training(Job):
     def _split(self, state: State) -> None:
         """Set the test rows aside. They are not named to a party until the model is saved."""
         rows, labels = HeldRows(**state.alignment.where(state.alignment.used)), self._labels
-        blind = state.deployed and self._method.masks
-        split = state.alignment.split = labels.split(rows.ids, blind=blind)
+        split = state.alignment.split = labels.split(rows.ids)
         taught = splits.sample(split, state.model.settings)
         if (count := taught.sum()) < (available := (split != TEST).sum()):
             text = (
@@ -131,14 +137,20 @@ class Training(Job):
             state.notes.append(info("rows", text))
         target = labels.describe(rows.ids, list(compress(rows.ids, split == TRAIN)))
         taught_rows = rows.where(taught)
+        targets, weights = (
+            labels.targets(target, taught_rows["ids"]),
+            labels.extras.weights(taught_rows["ids"]),
+        )
+        if self._method.masks and target.task == "regression":  # it pays for a scale of its own
+            targets = labels.of(taught_rows["ids"])[:, None]
         state.model.target, state.explained = target, ExplainedRows(**rows.where(split == TEST))
         state.training = TrainingSet(
             **taught_rows,
             is_train=split[taught] == TRAIN,
-            targets=labels.targets(target, taught_rows["ids"]),
-            weights=extras.on_grid(labels.extras.weights(taught_rows["ids"])),
+            targets=targets,
+            weights=None if weights is None else weights.astype(np.float32),
         )
-        if state.training.weights is not None and (labels.noise or self._method.masks):
+        if state.training.weights is not None and labels.noise:
             truth = target.encode(self._truth.of(taught_rows["ids"]))
             extras.refuse_telling(state.training.weights, truth)
         state.model.rows = int(state.training.is_train.sum())
@@ -226,11 +238,8 @@ class Explaining(Job):
                 "it, beside a sum with it, would give its points away."
             )
         state.explained.toward = None if toward is None else model.target.find(str(toward))
-        stages: Stages = [
-            self._first_stage(alignment, model, wanted, masks=method.masks),
-            *method.explaining(k, toward is not None),
-        ]
-        super().__init__(state, stages)
+        stages = method.explaining(k, toward is not None)
+        super().__init__(state, self._with_rows(state, stages, alignment, wanted))
 
     def conclude(self) -> Results:
         state = self.state
@@ -238,20 +247,21 @@ class Explaining(Job):
         results = _results(state, metrics.of_explaining(state, self._outcomes), listed)
         return replace(results, drift=moved, columns=tables.columns(state.model, moved))
 
-    def _first_stage(
-        self, kind: Alignment | None, model: ServerModel, wanted: list[str] | None, *, masks: bool
-    ) -> Align:
-        return align(kind, model.id_column, wanted, self._take_all, masks=masks)
+    def _with_rows(
+        self, state: State, stages: Stages, kind: Alignment | None, wanted: list[str] | None
+    ) -> Stages:
+        """Put the finding of the rows before the stages that explain them."""
+        return [align(kind, state.model.id_column, wanted, self._take_all), *stages]
 
     def _drift(self) -> pd.DataFrame:
         """Say how the columns have moved since training, and warn of it or refuse."""
         state = self.state
         moved = drift.of_columns(state.model, state.explained)
-        warnings = drift.column_warnings(state.model, state.explained, moved)
+        warnings = [note for note in state.notes if note.kind == "drift"]
         if warnings and self._strict:
             causes = " ".join(f"Party {note.party!r}: {note.text}" for note in warnings)
             raise MIVFLError(f"Nothing was scored, since `strict` is set. {causes}")
-        state.notes = warnings + state.notes
+        state.notes = warnings + [note for note in state.notes if note not in warnings]
         return moved
 
     @staticmethod

@@ -1,5 +1,6 @@
 """All that the server knows between two exchanges. It can be saved after any of them."""
 
+import secrets
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from mivfl_flwr.protocol.messages import (
     ColumnDrift,
     JointLogits,
     Notice,
+    Prepared,
     PublicKey,
     Terms,
 )
@@ -39,9 +41,7 @@ class AlignedRows(HeldRows):
     private: bool = False  # whether by private set intersection
     terms: dict[str, Terms] = {}
     worded: list[str] = []  # the parties that word their own notices
-    keys: dict[str, PublicKey] = {}  # for masked sums, as are the next two
-    wrapped: dict[str, str] = {}
-    nonces: dict[str, str] = {}
+    keys: dict[str, PublicKey] = {}  # for masked sums
 
     def withholding(self, what: str) -> list[str]:
         """Name the parties whose policy keeps "embeddings", "effects" or "sketches" at home."""
@@ -126,21 +126,34 @@ class AdverseReasons(Record):
 
     rows: Array = EMPTY
     slots: Array = EMPTY
+    effects: Array = EMPTY
     codes: list[str] = []  # in their parties' own words, where those have any
     texts: list[str] = []
 
+    def merged(self, other: "AdverseReasons") -> "AdverseReasons":
+        """Add the worded reasons of other rows."""
+        order = np.argsort(np.append(self.rows, other.rows), kind="stable")
+        both = {name: np.append(own, getattr(other, name))[order] for name, own in self}
+        return AdverseReasons(**both | {name: both[name].tolist() for name in ("codes", "texts")})
+
 
 class ScorecardFit(Record):
-    """A scorecard in training."""
+    """A scorecard in training. Its keys are in hexadecimal."""
 
-    points: dict[str, int] = {}  # in each party's bins
+    sums: dict[str, int] = {}  # that each party asks for
     digests: dict[str, str] = {}  # of each party's binned rows
-    sums: ByParty = {}  # with noise, under the party's mask, until it has them
-    receipts: dict[str, str] = {}  # by which the party finds that mask again
-    noise: dict[str, float] = {}  # their deviation
+    weights: Array = EMPTY  # (training rows,): capped, with a mean of 1
+    deviation: float = 1.0  # an amount's unit in training, with noise
+    bounds: tuple[float, float] = (0, 1)  # to which the targets are clipped
     mean: Array = EMPTY  # (C,): of the targets, with noise
+    span: float = 1.0  # how far one label can move one column's sums
+    noise: float = 0.0  # the deviation on each sum
+    noise_keys: dict[str, str] = {}
+    step_key: str = ""
+    pad_key: str = ""
+    pad_sums: ByParty = {}  # (steps, sums, C), under the party's mask
+    receipts: dict[str, str] = {}  # by which the party finds that mask again
     logits: Array = EMPTY  # (n, C): the noisy sum of the parties'
-    worth: dict[str, tuple[float, float]] = {}  # the loss that each saves, and a standard error
 
 
 class ExplainedRows(HeldRows):
@@ -155,8 +168,7 @@ class ExplainedRows(HeldRows):
     effects: Array = EMPTY  # (n, k)
     sampled: Array = EMPTY  # (some rows, S): every slot's effect, at the end of training
     drift: dict[str, list[ColumnDrift]] = {}
-    outputs: ByParty = {}  # (n, C + E), at the end of training
-    winners: Array = EMPTY  # (n, k): whose each of a scorecard's reasons is, before it is named
+    outputs: ByParty = {}  # (n, C + E), or a scorecard's named points, at the end of training
     adverse: AdverseReasons = Field(default_factory=AdverseReasons)
     words: list[str] = []  # of the reasons that are given, where a party names them
     toward: str | None = None  # the outcome that the reasons were chosen for
@@ -180,7 +192,7 @@ class State(Stored):
     """Where a job stands."""
 
     FORMAT = "mivfl-checkpoint"
-    VERSION = 2
+    VERSION = 3
 
     model: ServerModel
     dataset: str | None = None
@@ -188,6 +200,7 @@ class State(Stored):
     away: list[str] = []  # parties that take no part in explaining
     modified: dict[str, str | None] = {}  # the date of each party's file
     options: dict[str, int] = {}  # a digest of how each reads it
+    secret: str = Field(default_factory=lambda: secrets.token_hex(32))  # behind scoring's nonce
     stage: int = 0
     round: int = 0  # finished within the stage
     step: int = 0  # finished in all
@@ -199,6 +212,7 @@ class State(Stored):
     alignment: AlignedRows = Field(default_factory=AlignedRows)
     training: TrainingSet = Field(default_factory=TrainingSet)
     explained: ExplainedRows = Field(default_factory=ExplainedRows)
+    prepared: dict[str, Prepared] = {}  # until their columns are matched
     scorecard: ScorecardFit = Field(default_factory=ScorecardFit)
     judge: JudgeResults | None = None  # None in a job without a judge
 

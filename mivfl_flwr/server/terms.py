@@ -2,18 +2,15 @@
 
 from mivfl_flwr.config.settings import DEPLOYED_ALIGNMENT, Settings
 from mivfl_flwr.errors import MIVFLError, PartyError
-from mivfl_flwr.notes import info, warning
+from mivfl_flwr.notes import info
 from mivfl_flwr.protocol.messages import Terms
 from mivfl_flwr.server.state import JudgeResults, State
 
 FEWEST_ROWS = 10
-NO_KEY = {  # by whether sums are masked
-    False: "the parties have no sketch key. The server therefore knows the projections, and can "
-    "rebuild much of a yes/no column from its sketch. Give every party the same `sketch-key` "
-    "in its --node-config.",
-    True: "the parties have no sketch key, so they take each other's public keys on the server's "
-    "word. To authenticate them, give every party the same `sketch-key` in its --node-config.",
-}
+NO_KEY = (
+    "The parties take each other's public keys on the server's word. To have them signed, give "
+    "every party the same `sketch-key` in its --node-config."
+)
 WITHOUT = {
     "embeddings": "so the model is additive",
     "effects": "so its reasons have no sign",
@@ -55,9 +52,8 @@ def apply(state: State, *, masks: bool) -> None:
                 f"there are {tested:,} test rows. Lower test-share.",
             )
     require_effects(state, "a cut-off's notices" if model.settings.decides else None)
-    keyed = {party: terms for party, terms in alignment.terms.items() if terms.sketches or masks}
-    if (masks or model.settings.suppression == "sketches") and not _share_a_key(keyed):
-        state.notes += [warning("sketch-key", NO_KEY[masks])] if state.deployed else []
+    if masks and not share_a_key(alignment.terms) and state.deployed:
+        state.notes.append(info("sketch-key", NO_KEY))
 
 
 def require_effects(state: State, purpose: str | None) -> None:
@@ -75,7 +71,7 @@ def checked_k(state: State, k: int | None) -> int:
     return chosen
 
 
-def _share_a_key(by_party: dict[str, Terms]) -> bool:
+def share_a_key(by_party: dict[str, Terms]) -> bool:
     holders: dict[str | None, list[str]] = {}
     for party, terms in by_party.items():
         holders.setdefault(terms.sketch_key, []).append(party)
@@ -84,7 +80,7 @@ def _share_a_key(by_party: dict[str, Terms]) -> bool:
             f"{names}: {'a key' if key else 'none'}" for key, names in holders.items()
         )
         raise MIVFLError(
-            f"The parties do not hold the same sketch key ({camps}), so they can compare "
-            "nothing. Each needs the same file as `sketch-key` in its --node-config."
+            f"The parties do not hold the same sketch key ({camps}), so they cannot "
+            "sign or tag alike. Each needs the same file as `sketch-key` in its --node-config."
         )
     return None not in holders

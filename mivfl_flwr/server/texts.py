@@ -11,6 +11,7 @@ from torch import Tensor
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import terms
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.rows import HeldRows
@@ -20,11 +21,12 @@ from mivfl_flwr.server.state import ExplainedRows
 class TextParties:
     """The parties that hold texts, and which of them are to name or to tag their best words."""
 
-    def __init__(self, model: ServerModel, terms: Mapping[str, m.Terms]) -> None:
+    def __init__(self, model: ServerModel, allowed: Mapping[str, m.Terms]) -> None:
+        self._terms = allowed
         self._model, holders = model, {c.party for c in model.columns if c.type == "word"}
-        self.parties = [party for party in terms if party in holders]
-        self.naming = [party for party in self.parties if terms[party].words]
-        self._willing = [party for party in self.parties if terms[party].tags]
+        self.parties = [party for party in allowed if party in holders]
+        self.naming = [party for party in self.parties if allowed[party].words]
+        self._willing = [party for party in self.parties if allowed[party].tags]
         wanted = len(self._willing) > 1 and model.settings.suppression != "none"
         self.tagging = self._willing if wanted else []
 
@@ -32,6 +34,7 @@ class TextParties:
         """Say where a shared word cannot be found."""
         if self.parties and self._model.settings.suppression == "adversarial":
             raise MIVFLError("Adversarial suppression cannot read texts. Use sketches.")
+        terms.share_a_key({party: self._terms[party] for party in self.tagging})
         text = "It tags no words, so one that others hold may count twice."
         untagged = [party for party in self.parties if party not in self._willing]
         return [info("policy", text, party=p) for p in untagged if len(self.parties) > 1]

@@ -18,7 +18,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.serving.security import is_loopback
+from mivfl_flwr.network import is_loopback, listen
 
 logger = logging.getLogger(__name__)
 
@@ -96,13 +96,6 @@ class Address:
                 "use --host 127.0.0.1."
             )
 
-    def listen(self) -> socket.socket:
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-        try:
-            return socket.create_server((self.host, self.port), family=family, backlog=1024)
-        except OSError as error:
-            raise MIVFLError(f"Cannot listen on {self.host}: {error.strerror}.") from None
-
 
 class Host(uvicorn.Server):
     """Runs an app until a signal comes, and then until the requests under way are finished."""
@@ -124,7 +117,7 @@ class Host(uvicorn.Server):
             timeout_graceful_shutdown=LAST_WAIT,
         )
         super().__init__(config)
-        self._drain, self._socket = drain, address.listen()
+        self._drain, self._socket = drain, listen(address.host, address.port)
         host = f"[{address.host}]" if ":" in address.host else address.host
         self.url = f"{'https' if tls else 'http'}://{host}:{self._socket.getsockname()[1]}"
 

@@ -15,13 +15,13 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
 from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.network import is_loopback
 from mivfl_flwr.party.data.live import GivenRows
 from mivfl_flwr.party.live import LiveClient
 from mivfl_flwr.protocol.messages import PROTOCOL
 from mivfl_flwr.protocol.transport import CONFIG, PROTOCOL_KEY
 from mivfl_flwr.records import Packet, from_bytes, to_bytes
 from mivfl_flwr.server.job import Exchange
-from mivfl_flwr.serving.security import is_loopback
 
 FIRST_STEP, LATER_STEP = "/v1/open", "/v1/step"  # a party's paths
 BINARY = "application/octet-stream"
@@ -114,7 +114,7 @@ class RemoteLink:
 
 
 class RemoteCall(Call):
-    """All steps go over one connection. Only the first, which is not masked, is ever sent twice."""
+    """All steps go over one connection. Only the first is ever sent twice."""
 
     def __init__(self, link: RemoteLink, connection: HTTPConnection) -> None:
         self._link, self._connection, self._path = link, connection, FIRST_STEP

@@ -43,6 +43,7 @@ class AdverseNotice(BaseModel):
     feature: str
     code: str
     text: str
+    effect: float
 
 
 class ScoredId(BaseModel):

@@ -1,6 +1,5 @@
 """Who may connect: TLS, client certificates and the callers' token."""
 
-import ipaddress
 import logging
 import ssl
 from dataclasses import dataclass
@@ -72,18 +71,6 @@ def read_token(path: Path) -> bytes:
             "spaces. `openssl rand -hex 32` makes one."
         )
     return token.encode()
-
-
-def is_loopback(host: str) -> bool:
-    """Whether only this machine can reach an address. Of names, only `localhost` counts.
-
-    >>> [is_loopback(host) for host in ("::1", "localhost", "0.0.0.0", "", "localhost.example")]
-    [True, True, False, False, False]
-    """
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _trust(context: ssl.SSLContext, path: Path) -> None:

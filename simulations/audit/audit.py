@@ -1,10 +1,14 @@
-"""Train on the user's tables, and attack what each side received.
+"""Train on the user's tables, and attack what each organisation received.
 
-A floor is what the same attack achieves from the agreed result alone.
+A floor is what the same attack achieves from what the attacker is entitled to know.
 """
 
 import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.errors import MIVFLError
@@ -15,9 +19,14 @@ from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.server.dispatch import job_for
 from mivfl_flwr.server.job import rewritten
-from simulations.audit.attacks import Attacks, Findings
-from simulations.audit.inference import FOLDS
-from simulations.audit.recording import Recorder
+from simulations.audit.attacks import COORDINATOR, Attack, Organisations
+from simulations.audit.inference import FOLDS, infer
+from simulations.audit.recording import Recorder, Recording, policy_of
+from simulations.audit.sums import retrainings
+
+RARE = 0.1  # of the rows, below which a class is reported by itself
+
+Findings = dict[str, Any]
 
 
 def audit(
@@ -31,31 +40,103 @@ def audit(
     if own is not None and own not in config.parties:
         raise MIVFLError(f"--own names {own!r}, which is not one of {config.parties}.")
     rewrite = imported(defence, "defence") if defence else None
-    job, files = job_for(config), dict(zip(config.parties, config.data, strict=True))
-    clients = {p: simulated_party(p, file, folder, config.file(p)) for p, file in files.items()}
+    job, clients = job_for(config), {}
+    for party, file in zip(config.parties, config.data, strict=True):
+        options = config.file(party)
+        clients[party] = simulated_party(party, file, folder, options, policy=policy_of(options))
     with side_by_side(clients) as exchange:
         tap = Recorder(exchange)
         job.run(lambda sent: tap(rewritten(sent, rewrite, "defence") if rewrite else sent), report)
-    attacks = Attacks(config, folder, job.state, tap, own)
-    targets = [
-        (party, i) for party in attacks.others for i in range(len(attacks.models[party].columns))
-    ]
-    columns, between = [], []
-    for done, (party, feature) in enumerate(targets, 1):
-        columns.append(attacks.by_server(party, feature))
-        between += attacks.by_parties(party, feature)
-        report(Progress("Attacking the columns", done, len(targets)))
-    findings = {
+    run = Recording(config, folder, job.state, tap)
+    attacks = [*Organisations(run, own).attacks()]
+    findings = [*_findings(attacks, report)]
+    found = {
         "method": config.settings.method,
         "own": own,
         "defence": defence and defence.rpartition(":")[2],
-        "labels": attacks.on_labels(),
-        "columns": columns,
-        "between_parties": between,
         "known_share": 1 / FOLDS,
+        "retrainings": retrainings(run),
+        "findings": findings,
+        "labels": _on_labels(run, findings),
+        **_on_columns(findings, own or COORDINATOR),
     }
-    write_atomically(
-        folder / "audit.json", json.dumps(findings, indent=2, allow_nan=False).encode()
-    )
+    write_atomically(folder / "audit.json", json.dumps(found, indent=2, allow_nan=False).encode())
     job.write(folder)
-    return findings
+    return found
+
+
+def _findings(attacks: Sequence[Attack], report: OnProgress) -> Iterator[Findings]:
+    """Say who learns what about whom. An attacker can always fall back on its floor."""
+    joined: dict[tuple[int, int], Any] = {}  # many secrets share their views
+
+    def views(attack: Attack) -> Iterator[Any]:
+        yield attack.floor
+        for view in attack.views.values():
+            if (key := (id(attack.floor), id(view))) not in joined:
+                joined[key] = np.hstack([attack.floor, view])
+            yield joined[key]
+
+    scores = infer([(attack.secret, view) for attack in attacks for view in views(attack)])
+    for done, attack in enumerate(attacks, 1):
+        floor = next(scores)
+        if attack.entitled is not None:
+            floor = max(floor, attack.secret.likeness(attack.entitled))
+        for step in attack.views:
+            guessed = map(attack.secret.likeness, attack.guesses.get(step, ()))
+            yield {
+                "attacker": attack.attacker,
+                "target": f"{attack.feature} at {attack.party}" if attack.party else "labels",
+                "party": attack.party,
+                "feature": attack.feature,
+                "in_model": attack.used,
+                "from": step,
+                "measure": attack.secret.measure,
+                "inferred": max(floor, next(scores), *guessed),
+                "floor": floor,
+            }
+        report(Progress("Attacking", done, len(attacks)))
+
+
+def _lead(finding: Findings) -> float:
+    return float(finding["inferred"] - finding["floor"])
+
+
+def _on_labels(run: Recording, findings: list[Findings]) -> Any:
+    """Sum up the attacks on the labels by the one that is furthest over its floor."""
+    if not (found := [finding for finding in findings if not finding["party"]]):
+        return None
+    worst, target = max(found, key=_lead), run.state.model.target
+    summary = {key: worst[key] for key in ("measure", "floor")}
+    summary |= {"recovered": worst["inferred"], "party": worst["attacker"], "rare_class": None}
+    labels = run.labels.of(run.state.training.ids)[run.state.training.is_train]
+    name, rows = min(
+        ((c, int((labels == c).sum())) for c in target.classes),
+        key=lambda pair: pair[1],
+        default=("", len(labels)),
+    )
+    if rows < RARE * len(labels):
+        about = [
+            f for f in found if target.logits == 1 or f["feature"] == f"{target.name} = {name}"
+        ]
+        worst = max(about or found, key=_lead)
+        summary["rare_class"] = {
+            "name": name,
+            "rows": rows,
+            "recovered": worst["inferred"],
+            "floor": worst["floor"],
+        }
+    return summary
+
+
+def _on_columns(findings: list[Findings], label_holder: str) -> Findings:
+    """Group the attacks by column: the label holder's, and the best of any other party's."""
+    columns: dict[str, Findings] = {}
+    between: dict[str, Findings] = {}
+    for finding in (finding for finding in findings if finding["party"]):
+        name = {key: finding[key] for key in ("party", "feature", "measure")}
+        scores = {key: finding[key] for key in ("inferred", "floor")}
+        if finding["attacker"] == label_holder:
+            columns.setdefault(finding["target"], name)[finding["from"]] = scores
+        elif _lead(finding) >= _lead(between.get(finding["target"], finding)):
+            between[finding["target"]] = name | {"attacker": finding["attacker"]} | scores
+    return {"columns": [*columns.values()], "between_parties": [*between.values()]}

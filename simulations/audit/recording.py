@@ -1,16 +1,38 @@
-"""Keep every message of a run, and look into the parties' folders as each could into its own."""
+"""A finished run with its messages, and all that the auditor knows and the attackers do not."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mivfl_flwr.config.files import LABELS, FileOptions
+from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io import folders
+from mivfl_flwr.local import direct
+from mivfl_flwr.party.client import PartyClient
+from mivfl_flwr.party.data.base import PartyData
+from mivfl_flwr.party.data.opening import open_data
 from mivfl_flwr.party.model import PartyModel
+from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
+from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.labels.labels import Labels
+from mivfl_flwr.server.pipelines import Explaining
+from mivfl_flwr.server.rows import HeldRows
+from mivfl_flwr.server.state import State
+from simulations.audit.inference import Matrix
+
+MOST_ROWS = 12_000  # that are attacked
 
 R = TypeVar("R")
 
@@ -40,5 +62,93 @@ class Recorder:
         return next(self.of(party, m.Prepare))
 
 
-def party_model(run: Path, model: str, party: str) -> PartyModel:
-    return PartyState(folders.party_folder(run, party), model, party).model()
+def policy_of(options: FileOptions) -> Policy:
+    """A party without a policy lets as little leave as a real one, but takes part in any run."""
+    usual = SIMULATED.model_copy(update={"drift": Policy().drift})
+    return Policy.read(options.policy) if options.policy else usual
+
+
+@dataclass
+class Recording:
+    """The attacked rows are a sample of the training rows, which are explained as well."""
+
+    config: RunConfig
+    run: Path
+    state: State
+    tap: Recorder
+
+    @cached_property
+    def rows(self) -> NDArray[np.int64]:
+        """Their places among the prepared rows, in a random order."""
+        return generator("audit").permutation(np.flatnonzero(self.state.training.is_train))[
+            :MOST_ROWS
+        ]
+
+    @cached_property
+    def sample(self) -> HeldRows:
+        ids = [self.state.training.ids[row] for row in self.rows]
+        return HeldRows(ids=ids, held=self.state.training.among(self.rows).held)
+
+    @cached_property
+    def everyone(self) -> HeldRows:
+        """The prepared rows, and then the test rows, which another split would train on."""
+        training, tested = self.state.training, self.state.explained
+        held = {p: np.append(own, tested.held[p]) for p, own in training.held.items()}
+        return HeldRows(ids=training.ids + tested.ids, held=held)
+
+    @cached_property
+    def models(self) -> dict[str, PartyModel]:
+        model = self.state.model
+        return {
+            party: PartyState(folders.party_folder(self.run, party), model.id, party).model()
+            for party in model.parties
+        }
+
+    @cached_property
+    def tables(self) -> dict[str, PartyData[Any]]:
+        """With the columns that a party drops or its policy withholds."""
+        tables = {}
+        for party, source in zip(self.config.parties, self.config.data, strict=True):
+            own = self.config.file(party)
+            tables[party] = open_data(source, own.id, own.reading.model_copy(update={"drop": ()}))
+        return tables
+
+    @cached_property
+    def explained(self) -> tuple[State, Recorder, NDArray[np.int64]]:
+        """The job that explains them, its messages, and their places among its rows."""
+        job, clients = Explaining(self.state.model, self.sample.ids, None), {}
+        with tempfile.TemporaryDirectory(prefix="mivfl-") as copy:
+            shutil.copytree(self.run / "model", Path(copy, "model"))
+            for party, source in zip(self.config.parties, self.config.data, strict=True):
+                own, home = self.config.file(party), folders.party_folder(Path(copy), party)
+                any_rows = {"actions": ("explain",), "plain_ids": True, "log": None}
+                any_rows |= {"min_scored": 0, "max_scored": None}
+                clients[party] = PartyClient(
+                    party,
+                    source,
+                    home,
+                    id_column=own.id,
+                    reading=own.reading,
+                    network=own.network,
+                    policy=policy_of(own).model_copy(update=any_rows),
+                )
+            job.run(tap := Recorder(direct(clients)))
+        return (
+            job.state,
+            tap,
+            pd.Index(job.state.explained.ids).get_indexer(pd.Index(self.sample.ids)),
+        )
+
+    def targets(self, ids: list[str]) -> Matrix:
+        return self.state.model.target.encode(self.labels.of(ids)).astype(float)
+
+    def inputs(self, party: str, rows: HeldRows) -> NDArray[Any]:
+        inputs = self.tables[party].encode(self.models[party].encoders, rows.ids_at(party))
+        return rows.spread(party, inputs, -1)
+
+    @cached_property
+    def labels(self) -> Labels:
+        config, file = self.config, self.config.file(LABELS)
+        return Labels(
+            config.labels or "", config.target or "", file.id, config.settings, file.reading
+        )

@@ -1,139 +1,134 @@
-"""Turn recorded messages into what a side knows of each row: a matrix with NaN for nothing."""
+"""Turn recorded messages into what a side knows of each attacked row, with NaN for nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.crypto import masks, ranking
-from mivfl_flwr.crypto.keys import Key
+from mivfl_flwr.crypto import masks
 from mivfl_flwr.models import scorecard
-from mivfl_flwr.party.learners.scorecard import under_masks
+from mivfl_flwr.party.learners.scorecard import cell_points
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.rows import HeldRows
-from mivfl_flwr.server.state import ExplainedRows, State
 from simulations.audit.inference import Matrix
-from simulations.audit.recording import Recorder
+from simulations.audit.recording import Recorder, Recording
 
 MOST_NUMBERS = 96  # for a row, of any one kind of message; the latest are kept
 
 
-def result(logits: NDArray[Any], targets: NDArray[Any]) -> Matrix:
-    """The agreed result of training, as the label holder has it: a prediction and a label."""
-    return np.hstack([logits, targets], dtype=float)
+def own_columns(run: Recording, party: str) -> Matrix:
+    """A party's floor: its own columns and, in a scorecard, its own points, for everyone."""
+    rows, data = run.everyone, run.tables[party]
+    values = [data.values(e, rows.ids_at(party)) for e in run.models[party].columns]  # type: ignore[attr-defined]
+    columns = rows.spread(party, np.column_stack([np.zeros(rows.count(party)), *values]), np.nan)
+    return np.hstack([columns, own_logits(run, party, rows)])
 
 
-def reasons(state: State) -> Matrix:
-    """The agreed result of explaining: each slot's effect and rank, where it is a reason."""
-    explained = state.explained
-    table = np.full((2, len(explained.ids), len(state.model.leads())), np.nan)
+def own_logits(run: Recording, party: str, rows: HeldRows) -> Matrix:
+    if (model := run.models[party]).keyring is None:
+        return np.empty((len(rows.ids), 0))
+    return np.asarray(scorecard.POINT * cell_points(model, run.inputs(party, rows)).sum(1))
+
+
+def result(run: Recording, own: str | None) -> Matrix:
+    """The label holder's floor: the prediction, the k reasons, the label, and its own columns."""
+    state, _, order = run.explained
+    explained, logits = state.explained, state.explained.logits[m.ALL][order]
+    reasons = np.full((len(explained.ids), len(state.model.leads())), np.nan)
     rows, ranks = np.nonzero(explained.given)
-    table[:, rows, explained.slots[rows, ranks]] = explained.effects[rows, ranks], ranks
-    return np.hstack([*table, np.abs(explained.effects[:, -1:])])
+    reasons[rows, explained.slots[rows, ranks]] = explained.effects[rows, ranks]
+    least = abs(explained.effects[:, -1:]) * explained.given[:, -1:]
+    rest = logits[:, :1] - (explained.effects * explained.given).sum(1, keepdims=True)[order]
+    known = [logits, reasons[order], least[order], rest, run.targets(run.sample.ids)]
+    if own and run.models[own].keyring:
+        known.append(logits - own_logits(run, own, run.sample))
+    return np.hstack([*known, *([own_columns(run, own)[run.rows]] if own else [])])
 
 
-def sums_of_rounds(tap: Recorder, insider: PartyModel | None) -> list[Matrix]:
-    """Return each round's masked sum (n, C), less the noisy logits that an insider knows."""
+def server_in_training(run: Recording, party: str, own: str | None) -> Matrix:
+    """What the server got from a party, or from all in a masked sum."""
+    tap, rows = run.tap, run.state.training
+    outputs = [h for _, reply in tap.of(party, m.Train) for h in reply.outputs.values()]
+    scores = [reply.scores for _, reply in tap.of(party, m.FitExplainer)]
+    parts = (_latest(p) for p in (outputs, scores, _batches(tap, rows.count(party), party)) if p)
+    sums = sums_of_rounds(tap, run.models[own] if own else None, rows)
+    return np.hstack([*sums, *(rows.spread(party, part, np.nan) for part in parts)])[run.rows]
+
+
+def sums_of_rounds(tap: Recorder, insider: PartyModel | None, rows: HeldRows) -> list[Matrix]:
+    """Return each round's sum (n, C), less the noisy logits that an insider knows."""
     sums = []
-    for number, step in enumerate(tap.steps):
+    for step in tap.steps:
         request = next(iter(step.values()))[0]
-        if not isinstance(request, m.ScorecardRound) or request.left < 0:
+        if not isinstance(request, m.ScorecardRound):
             continue
         terms = {party: reply.masked for party, (_, reply) in step.items()}
         if insider:
-            nothing = np.zeros(terms[insider.party].shape, np.int64)
-            terms[insider.party] = under_masks(insider, nothing, number, request.masking.binding)
-        sums.append(masks.total(terms.values()) / scorecard.FIXED_POINT)
+            nothing, pairs = np.zeros(terms[insider.party].shape, np.int64), insider.keys.pair_keys
+            terms[insider.party] = masks.mask(nothing, insider.party, pairs, request.masking.nonce)
+        order = np.arange(len(rows.ids))
+        for party, (asked, _) in step.items() if request.masking.places is not None else ():
+            order[rows.held[party]] = asked.masking.places
+        unit = scorecard.POINT if request.last else 1 / scorecard.FIXED_POINT
+        sums.append(unit * masks.total(terms.values())[order])
     return sums
 
 
-def server_in_training(
-    tap: Recorder, rows: HeldRows, party: str, insider: PartyModel | None
-) -> Matrix:
-    """What the server got from a party of its prepared rows, or from all in a masked sum."""
-    sums = sums_of_rounds(tap, insider)
-    outputs = [h for _, reply in tap.of(party, m.Train) for h in reply.outputs.values()]
-    scores = [reply.scores for _, reply in tap.of(party, m.FitExplainer)]
-    own = [
-        _latest(part) for part in (outputs, scores, _batches(tap, rows.count(party), party)) if part
-    ]
-    return np.hstack([*sums, *(rows.spread(party, part, np.nan) for part in own)])
+def server_in_explaining(run: Recording, party: str) -> Matrix:
+    """What the server got from a party as the rows were explained."""
+    state, tap, order = run.explained
+    rows, parts = state.explained, []
+    for reply in (step[party][1] for step in tap.steps):
+        if isinstance(reply, m.Points):
+            width = len(state.model.positions(party))
+            parts += [_by_slot(own, width) for own in (reply.reasons, reply.adverse) if own]
+        elif isinstance(reply, m.Outputs | m.Scores | m.Effects):
+            parts += _by_row(reply, rows.count(party))
+    seen = np.hstack([np.empty((rows.count(party), 0)), *parts])
+    return rows.spread(party, seen, np.nan)[order]
 
 
-def server_in_explaining(tap: Recorder, rows: ExplainedRows, party: str, key: Key | None) -> Matrix:
-    """What the server got from a party of the test rows. With the parties' `key` it reads sizes."""
-    count, parts = rows.count(party), [np.empty((rows.count(party), 0))]
-    for step in tap.steps:
-        request, reply = step[party]
-        if isinstance(request, m.GetSizes):
-            parts += _sizes(step, rows, party, key)
-        elif isinstance(request, m.GetOutputs | m.GetScores | m.GetEffects):
-            arrays = [
-                getattr(reply, name, None) for name in ("scores", "sizes", "totals", "judged")
-            ]
-            if isinstance(request, m.GetEffects) and reply.effects is not None:
-                arrays.append(np.where(reply.effects == 0, np.nan, reply.effects))
-            arrays += getattr(reply, "outputs", {}).values()
-            parts += [_latest([a]) for a in arrays if a is not None and len(a) == count]
-    return rows.spread(party, np.hstack(parts), np.nan)
-
-
-def party_in_training(tap: Recorder, model: PartyModel, held: NDArray[np.bool_]) -> Matrix:
-    """What a party was told of each of its prepared rows, or can work out from a joint logit."""
-    party = model.party
-    prepare, told = tap.prepare(party)[0], []
+def party_told(run: Recording, party: str) -> Matrix:
+    """What a party was told of single rows, in training and as they were explained."""
+    tap, training = run.tap, run.state.training
+    count, told = training.count(party), []
 
     def scattered(rows: Any, values: NDArray[Any]) -> Matrix:
-        whole = np.full((len(prepare.ids), values[0].size if len(values) else 0), np.nan)
+        whole = np.full((count, values[0].size if len(values) else 0), np.nan)
         whole[rows] = values.reshape(whole[rows].shape)
         return whole
 
-    for sums in (*sums_of_rounds(tap, None)[-1:], *sums_of_rounds(tap, model)):
-        told.append(scattered(prepare.training, sums[held][prepare.training]))
     for request, _ in tap.of(party, m.Train):
         if (part := request.predictors.get(m.ALL)) and part.feedback:
             arrays = [part.feedback.logits, part.feedback.jacobian, request.targets]
             arrays += [part.newton.logits] if part.newton else []
             told += [scattered(request.rows, a) for a in arrays if a.size]
     told += [asked.sensitivity for asked, _ in tap.of(party, m.FitExplainer)]
-    gradients = np.full((len(prepare.ids), prepare.logits + prepare.embedding), np.nan)
+    gradients = np.full((count, run.state.model.width), np.nan)
     for batch, _ in tap.of(party, m.Propagate):
         if batch.backward and m.ALL in batch.backward.gradients:
             gradients[batch.backward.batch.rows] = batch.backward.gradients[m.ALL]
-    return np.hstack([_latest(told), gradients]) if told else gradients
+    taught = training.spread(party, _latest([*told, gradients]), np.nan)[run.rows]
+    state, tap, order = run.explained
+    ids, asked = state.explained.ids_at(party), [step[party][0] for step in tap.steps]
+    later = [part for request in asked for part in _by_row(request, len(ids))]
+    later += [np.isin(ids, r.ids)[:, None] * 1.0 for r in asked if isinstance(r, m.GetShortfalls)]
+    return np.hstack([taught, *(state.explained.spread(party, p, np.nan)[order] for p in later)])
 
 
-def own_logits(model: PartyModel, inputs: NDArray[Any]) -> Matrix:
-    """A scorecard's party can take its own logit off a sum."""
-    if "points" not in (weights := model.networks.get(m.ALL, {})):
-        return np.empty((len(inputs), 0))
-    points = scorecard.cell_points(model.bins, weights["points"], inputs)
-    return np.asarray(scorecard.POINT * points.sum(1))
+def _by_row(message: Any, count: int) -> Iterable[Matrix]:
+    """Yield whichever of a message's arrays have a line for each row."""
+    fields = [value for _, value in message] + [*getattr(message, "outputs", {}).values()]
+    return (_latest([a]) for a in fields if isinstance(a, np.ndarray) and len(a) == count)
 
 
-def _sizes(
-    step: dict[str, tuple[Any, Any]], rows: ExplainedRows, party: str, key: Key | None
-) -> Iterator[Matrix]:
-    """Yield where a party's sizes rank among all, and how far they lie from the smallest."""
-    request, reply = step[party]
-    if key:
-        yield ranking.reveal(key, request.ids, reply.sizes).astype(float)
-    every = rows.at(party, np.hstack([rows.spread(p, r.sizes, 0) for p, (_, r) in step.items()]))
-    least = np.where(every > 0, every, every.max(initial=0)).min(1, keepdims=True)
-    gaps, span = (np.log1p((s - least).astype(float)) for s in (reply.sizes, every.max(1)[:, None]))
-    yield np.hstack([(every[:, None] > reply.sizes[..., None]).sum(2), gaps - span, gaps])
-    if request.flagged is None and rows.effects.shape[1] > 1:
-        yield _extrapolated(reply.sizes, every, rows.at(party, abs(rows.effects)))
-
-
-def _extrapolated(own: NDArray[Any], every: NDArray[Any], named: Matrix) -> Matrix:
-    """Guess sizes by the line through the first and last reason, whose true sizes are named."""
-    ranked = np.sort(every, 1)[:, ::-1]
-    first, last = ranked[:, :1], ranked[:, [named.shape[1] - 1]]
-    slope = (named[:, :1] - named[:, -1:]) / (first - last).clip(1)
-    return np.asarray((named[:, -1:] + slope * (own - last).astype(np.int64)).clip(0))
+def _by_slot(reasons: m.Reasons, slots: int) -> Matrix:
+    table = np.full((len(reasons.slots), slots, reasons.points.shape[2]), np.nan)
+    rows, ranks = np.nonzero(reasons.slots >= 0)
+    table[rows, reasons.slots[rows, ranks]] = reasons.points[rows, ranks]
+    return _latest([table, reasons.points.sum(1)])
 
 
 def _batches(tap: Recorder, count: int, party: str) -> list[Matrix]:

@@ -8,13 +8,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mivfl_flwr import Settings, local
+import numpy as np
+import pandas as pd
+
+from mivfl_flwr import PartyClient, Settings, local
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
 from mivfl_flwr.io.results import read_metrics
 from mivfl_flwr.io.tables.writing import write_csv
-from mivfl_flwr.protocol import psi
 from mivfl_flwr.server.dispatch import job_for
+from mivfl_flwr.server.pipelines import Training
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started, wait_for
@@ -34,7 +37,7 @@ class DeployedTrial(Trial):
         return None
 
     def load(self, lab: Lab) -> None:
-        psi.library()
+        """The data is bundled, or generated."""
 
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         with tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as temporary:
@@ -50,9 +53,7 @@ class DeployedTrial(Trial):
                 parties=[*files],
                 out=home / "run",
                 overwrite=True,
-                settings=Settings(
-                    rounds=1 if lab.quick else 4, label_epsilon="off", alignment="psi"
-                ),
+                settings=Settings(rounds=1 if lab.quick else 4, alignment="psi"),
             )
             simulated = config.model_copy(update={"data": [*files.values()]})
             local.run(job := job_for(simulated), simulated, home / "local", None)
@@ -105,18 +106,20 @@ def _deployment(
 
 @dataclass(frozen=True)
 class IntersectionTrial(DeployedTrial):
-    """The processor time of a private set intersection with three parties."""
+    """The time of a private set intersection with three parties, one after another."""
 
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         ids = [f"customer {i}" for i in range(1000 if lab.quick else IDS)]
-        start, answering = time.process_time(), 0.0
-        question = psi.Question(ids)
-        for _ in range(PARTIES):
-            before = time.process_time()
-            answer = psi.answer(question.blinded, ids)
-            answering += time.process_time() - before
-            question.held(*answer)
-        return {"party": answering / PARTIES, "server": time.process_time() - start - answering}
+        table = pd.DataFrame({"id": ids, "x": np.arange(len(ids)) % 2})
+        names = [f"p{number}" for number in range(PARTIES)]
+        job = Training(table, "x", names, "id", Settings(alignment="psi"))
+        with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
+            exchange = local.direct({name: PartyClient(name, table, folder) for name in names})
+            start, packets = time.perf_counter(), job.instructions()
+            asked, answers = time.perf_counter(), exchange(packets)
+            answering = time.perf_counter() - asked
+            job.absorb({name: job.read(name, answers[name]) for name in names})
+        return {"party": answering / PARTIES, "server": time.perf_counter() - start - answering}
 
 
 def outputs(lab: Lab) -> list[ResultTable]:

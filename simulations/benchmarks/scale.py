@@ -29,6 +29,7 @@ class ScaleTrial(Trial):
     columns: int = 100
     parties: int = 5
     classes: int = 2
+    method: str = "scorecard"
 
     @property
     def guide(self) -> None:
@@ -71,7 +72,7 @@ class ScaleTrial(Trial):
         labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
         columns = [*relevant, *random.standard_normal((self.columns - RELEVANT, self.rows), "f4")]
         csv.write_csv(pa.table({"id": ids, "y": labels}), folder / "labels.csv")
-        flags = [f"--labels={folder / 'labels.csv'}", "--target=y"]
+        flags = [f"--labels={folder / 'labels.csv'}", "--target=y", f"--method={self.method}"]
         flags += ["--task=multiclass"] if self.classes > 2 else []
         for party in range(self.parties):
             own = {f"x{i}": columns[i].round(4) for i in range(party, self.columns, self.parties)}
@@ -101,6 +102,8 @@ def outputs(lab: Lab) -> list[ResultTable]:
         "2 parties": replace(base, parties=2),
         "20 parties": replace(base, parties=20),
         "50 classes": replace(base, classes=50),
+        "fast": replace(base, method="fast"),
+        "fast, 100,000 rows": replace(base, rows=100_000, method="fast"),
     }
     figures = ["seconds", "gigabytes", "megabytes", "round_trips", "auroc"]
     rows = {name: means([trial], figures) for name, trial in cases.items()}

@@ -94,7 +94,7 @@ def write_tables(folder: Path, rows: int) -> list[str]:
 
 
 def node_config(party: str, home: Path, run: Path) -> dict[str, str]:
-    (home / "policy.toml").write_text('actions = ["serve"]')
+    (home / "policy.toml").write_text('actions = ["serve"]\nmethods = ["scorecard", "fast"]')
     return {
         "party": party,
         "data": f"{home / party}.csv",

@@ -33,7 +33,6 @@ def offline_environment(home: Path, ray_address: str | None = None) -> dict[str,
         "PYTHONPATH": _prepend("PYTHONPATH", str(Path(mivfl_flwr.__file__).parents[1])),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONUNBUFFERED": "1",
-        "PYTHONWARNINGS": os.environ.get("PYTHONWARNINGS", "ignore:Protobuf gencode version"),
     }
     if ray_address and not ray_address.startswith(("127.", "localhost:")):
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # its nodes must reach us

@@ -1,12 +1,17 @@
 """Real SuperLinks, with `mivfl node` and with a plain SuperNode."""
 
 import json
+import ssl
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib import import_module
 
+import httpx
 import pytest
+from flwr.proto.control_pb2 import ListRunsResponse
 
+from mivfl_flwr import MIVFLError
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io.results import Results
 from simulations.engines.flower import flwr_run, write_connection
@@ -14,11 +19,11 @@ from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started
 from simulations.scaffold import OURS, write_project
 from tests.serving.answers import assert_as_explained
-from tests.support import ROOT, lenders, same_output
+from tests.support import ANY_METHOD, ROOT, lenders, same_output
 
 pytestmark = pytest.mark.flower
 
-SETTINGS = {"rounds": 2, "masked-rounds": 1, "explainer-steps": 10}
+SETTINGS = {"method": "fast", "rounds": 2, "masked-rounds": 1, "explainer-steps": 10}
 FLAGS = [f"--{key}={value}" for key, value in SETTINGS.items()]
 BUNDLE = """
 import os
@@ -39,8 +44,8 @@ def example(tmp_path_factory):
     labels, parties = federation.write(folder / "data")
     command = [sys.executable, ROOT / "examples/deployment/run.py", "--data", folder / "data"]
     command += ["--target=y", "--kill=node", "--out", folder / "out"]
-    command += ["--set=method='fast'"]  # a deployed scorecard's noise cannot be repeated
-    command += [f"--set={key}={value}" for key, value in SETTINGS.items()]
+    command += ["--set=label-epsilon='off'"]  # a deployed scorecard's noise cannot be repeated
+    command += [f"--set={key}={value!r}" for key, value in SETTINGS.items()]
     with started(command, offline_environment(folder), subprocess.PIPE) as process:
         yield process, folder / "out", [*labels, *parties]
 
@@ -54,6 +59,7 @@ def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(tmp_
     config = RunConfig(
         action="explain", model=run, ids=run / "predictions.csv", out=tmp_path / "explained"
     )
+    (tmp_path / "policy.toml").write_text(ANY_METHOD)
     (app := tmp_path / "app").mkdir()
     write_project(app, "shipped", config.flat(), {**OURS, "clientapp": "shipped:app"})
     (app / "shipped.py").write_text(BUNDLE)
@@ -67,6 +73,7 @@ def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(tmp_
             (home := tmp_path / party).mkdir()
             own = {
                 "party": party,
+                "policy": str(tmp_path / "policy.toml"),
                 "data": f"{home}.csv",
                 "state-dir": f"{run}/model/parties/{party}",
             }
@@ -100,3 +107,31 @@ def test_the_example_survives_a_killed_node_and_trains_and_serves_as_the_local_e
     assert_as_explained(answer["results"], Results.read(tmp_path / "local"))
     assert [path.name for path in (out / "trained/model").iterdir()] == ["server.safetensors"]
     assert [path.name for path in (out / "party-1").glob("*/*")] == ["party.safetensors"]
+
+
+def test_with_tls_a_run_that_is_submitted_at_the_parties_address_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/deployment")
+    with import_module("federation").Federation(tmp_path, tmp_path) as federation:
+        federation.start_link()
+        tls = ssl.create_default_context(cafile=tmp_path / "ca.crt")
+        with httpx.Client(
+            base_url=f"https://127.0.0.1:{federation.port}", verify=tls, trust_env=False
+        ) as party:
+            assert party.post("/v1/fleet/pull-messages").status_code != 403
+            for path in (
+                "/v1/control/start-run",
+                "/v1/runtime/pull-task-input",
+                "/docs",
+                "/v1/fleet/%2E%2E/control/list-runs",
+            ):
+                assert party.post(path).status_code == 403
+        write_connection(tmp_path, federation.port, {"root-certificates": str(tmp_path / "ca.crt")})
+        with pytest.raises(MIVFLError, match="could not start the run"):
+            federation.run({"out": str(tmp_path / "run")}, print)
+        own = httpx.post(
+            f"http://127.0.0.1:{federation.control_port}/v1/control/list-runs",
+            trust_env=False,
+            headers={"content-type": "application/protobuf"},
+        )
+        assert own.status_code == 200
+        assert not ListRunsResponse.FromString(own.content).run_dict

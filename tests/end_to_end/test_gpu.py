@@ -44,7 +44,7 @@ def test_images_and_texts_train_on_the_gpu(tmp_path, settings):
         name: PartyClient(name, data, tmp_path / name, reading=how, policy=SIMULATED, device="cuda")
         for name, data, how in (("a", table, None), ("b", images, None), ("c", texts, TEXT))
     }
-    job = Training(labels, "y", clients, "id", Settings(k=3, **settings))
+    job = Training(labels, "y", clients, "id", Settings(**{"method": "fast", "k": 3} | settings))
     job.run(direct(clients))
     assert job.results().metrics["test"]["all_features"]["r2"] > 0.85
 

@@ -43,7 +43,7 @@ def train(folder, labels, parties, policy=SIMULATED, **settings):
         )
         for name, data in parties.items()
     }
-    job = Training(labels, "y", clients, "id", Settings(judge=False, **settings))
+    job = Training(labels, "y", clients, "id", Settings(method="fast", judge=False, **settings))
     job.run(tap := Tap(clients))
     return job.results(), tap
 
@@ -53,7 +53,7 @@ def test_a_table_an_image_and_a_text_train_together_and_each_reason_is_found(tmp
     labels, table, images, texts = planted(1200)
     parties, policy = (
         {"bank": table, "camera": images, "desk": texts},
-        Policy(plain_ids=True, words=True),
+        Policy(methods=None, plain_ids=True, words=True),
     )
     results, _ = train(tmp_path, labels, parties, policy, k=3, masked_rounds=1, **settings)
     assert results.metrics["test"]["all_features"]["r2"] > 0.85

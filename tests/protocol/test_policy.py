@@ -11,14 +11,17 @@ from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Record
 from mivfl_flwr.server.pipelines import Explaining
 from tests.grid import Grid
-from tests.support import BRIEF, Tap, as_bytes, ask, lenders, read
+from tests.support import ANY_METHOD, BRIEF, Tap, as_bytes, ask, lenders, read
 
 FEDERATION = lenders(200)
 IDS = [f"c{i:05}" for i in range(20, 200)]
 
 
 def under(folder, **policy):
-    return FEDERATION.clients(folder, bank={"policy": Policy(**{"plain_ids": True} | policy)})
+    return FEDERATION.clients(
+        folder,
+        bank={"policy": Policy(**{"plain_ids": True, "methods": None, "max_k": None} | policy)},
+    )
 
 
 def prepare(**changes):
@@ -96,7 +99,7 @@ def test_the_strictest_policy_trains_and_explains_with_less(tmp_path):
     job.run(tap)
     replies, results = tap.replies("bank"), job.results()
     assert {h.shape[1] for r in replies for h in getattr(r, "outputs", {}).values()} == {1}
-    assert (replies[1].features[0].order, replies[-1].effects) == (None, None)
+    assert (replies[1].bands, replies[-1].effects) == (None, None)
     blank = results.explanations.groupby("party")["effect"].agg(lambda e: e.isna().mean())
     assert blank.to_dict() == {"bank": 1, "bureau": 0, "telco": 0}
     with pytest.raises(PartyError, match="`embeddings`"):
@@ -107,7 +110,10 @@ def test_other_columns_and_real_names_never_leave(tmp_path):
     federation = lenders(200)
     federation.tables["bank"] = federation.tables["bank"].assign(Secret=1, hidden=1)
     policy = Policy(
-        plain_ids=True, columns=["DEBT", "secret"], aliases={"debt": "Secret", "secret": "b"}
+        methods=None,
+        plain_ids=True,
+        columns=["DEBT", "secret"],
+        aliases={"debt": "Secret", "secret": "b"},
     )
     tap, job = Tap(federation.clients(tmp_path, bank={"policy": policy})), federation.job(**BRIEF)
     job.run(tap)
@@ -182,7 +188,7 @@ def test_the_log_has_a_line_for_all_that_left_or_nothing_leaves(tmp_path):
 def test_a_node_reads_its_own_policy_and_a_slip_in_it_stops_all(
     strategy, nodes, tmp_path, config, text, cause
 ):
-    (tmp_path / "policy.toml").write_text(text)
+    (tmp_path / "policy.toml").write_text(ANY_METHOD + text)
     nodes[0] |= {"policy": str(tmp_path / "policy.toml"), **config}
     with pytest.raises(MIVFLError, match=f"'telco': .*{cause}") as caught:
         strategy().start(Grid(nodes))
@@ -192,14 +198,18 @@ def test_a_node_reads_its_own_policy_and_a_slip_in_it_stops_all(
 def test_check_prints_what_will_leave_and_a_simulation_can_try_it(tmp_path, command):
     labels, parties = FEDERATION.write(tmp_path)
     (policy := tmp_path / "policy.toml").write_text(
-        "effects = false\nopted-out = ['c00050']\ncolumns = ['debt']\n[aliases]\ndebt = 'owed'"
+        "methods = ['fast']\neffects = false\n"
+        "opted-out = ['c00050']\ncolumns = ['debt']\n[aliases]\ndebt = 'owed'"
     )
     status, text = command("check", tmp_path / "bank.csv", "--policy", policy)
     assert status == 0
     words = " ".join(text.split())
-    assert all(part in words for part in ("owed numbers", "effects none", "1 opted out", "NO KEY"))
+    assert all(
+        part in words
+        for part in ("owed numbers", "effects none", "1 opted out", "stay in your log")
+    )
     assert "income" not in text
-    flags = [f"--policy=bank={policy}", "--alignment=psi", "--rounds=1", "--k=8"]
+    flags = [f"--policy=bank={policy}", "--alignment=psi", "--method=fast", "--rounds=1", "--k=8"]
     assert command("train", *labels, *parties, *flags, "--out", tmp_path / "run")[0] == 0
     flags = ["--ids", tmp_path / "labels.csv", "--out", tmp_path / "new"]
     assert command("explain", tmp_path / "run", *parties, *flags)[0] == 0

@@ -1,24 +1,24 @@
 """What crosses between the sides, read off the wire."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from mivfl_flwr import MIVFLError, PartyError, Policy, Settings
+from mivfl_flwr import MIVFLError, PartyError, Policy, Reading, Settings
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.dispatch import job_for
 from mivfl_flwr.server.pipelines import Explaining
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import BRIEF, Tap, as_bytes, ask, assert_same, lenders
+from tests.support import ANY_METHOD, BRIEF, Tap, as_bytes, ask, assert_same, lenders
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
 NUMBER = 7_654_321
-DEFAULT = {party: {"policy": Policy()} for party in ("bank", "telco", "bureau")}
+DEFAULT = {
+    party: {"policy": Policy(methods=None, max_k=None)} for party in ("bank", "telco", "bureau")
+}
 
 
 def marked():
@@ -45,7 +45,9 @@ def assert_nothing_crossed(federation, tap):
         assert {id_ for id_ in everyone if id_.encode() in sent} <= set(table["id"])
 
 
-@pytest.mark.parametrize("settings", [BRIEF, {"method": "paper", "steps": 2}])
+@pytest.mark.parametrize(
+    "settings", [BRIEF, {"method": "paper", "steps": 2}, {"method": "scorecard", "rounds": 2}]
+)
 def test_no_cell_leaves_and_no_id_reaches_a_side_that_lacks_it(tmp_path, settings):
     federation = marked()
     tap, job = (
@@ -107,11 +109,12 @@ def test_a_poor_private_match_is_diagnosed_from_the_shape_of_ids(tmp_path):
 
 
 def test_blinded_ids_that_are_no_points_are_refused_on_both_sides(tmp_path):
-    federation, junk = lenders(), np.full((3, 33), 7, np.uint8)
+    federation, junk = lenders(), np.zeros((3, 32), np.uint8)
     clients, job = federation.clients(tmp_path), federation.job(alignment="psi")
-    assert ask(clients["bank"], m.Hello(parties=["bank"], action="train", blinded=junk)).cause
+    hello = m.Hello(parties=["bank"], action="train", blinded=junk)
+    assert "not points" in ask(clients["bank"], hello).cause
     answers = Tap(clients)(job.instructions())
-    answers["bank"][1][:] = 7
+    answers["bank"][2][:] = 0
     with pytest.raises(PartyError, match=r"'bank': .*not points"):
         job.step(lambda packets: answers)
 
@@ -123,57 +126,73 @@ def deployed(**settings):
     )
 
 
-def test_a_deployment_must_choose_an_epsilon(tmp_path):
+def test_a_deployment_of_fast_must_choose_an_epsilon(tmp_path):
     with pytest.raises(MIVFLError, match="Set label-epsilon"):
         deployed()
     lenders().write(tmp_path)
-    config = {"labels": str(tmp_path / "labels.csv"), "target": "y", "parties": "bank"}
+    config = {
+        "labels": str(tmp_path / "labels.csv"),
+        "target": "y",
+        "parties": "bank",
+        "method": "fast",
+    }
     with pytest.raises(MIVFLError, match="Set label-epsilon"):
         job_for(RunConfig.read(config))
     job = job_for(RunConfig.read(config | {"label-epsilon": "off"}))
     assert job.state.model.settings.alignment == "psi"
 
 
-def test_without_the_library_both_sides_must_choose_plain_ids(nodes, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "private_set_intersection", None)
-    with pytest.raises(MIVFLError, match=r"pip install '\.\[psi\]'"):
-        deployed(label_epsilon="off")
+def test_both_sides_must_choose_plain_ids(nodes, tmp_path):
     with pytest.raises(PartyError, match="plain-ids"):
         deployed(label_epsilon="off", alignment="plain").start(Grid(nodes))
-    (tmp_path / "policy.toml").write_text("plain-ids = true")
+    (tmp_path / "policy.toml").write_text(ANY_METHOD + "plain-ids = true")
     willing = [node | {"policy": str(tmp_path / "policy.toml")} for node in nodes]
     metrics = deployed(label_epsilon="off", alignment="plain").start(Grid(willing)).metrics
     assert metrics["privacy"]["alignment"] == "plain"
-    assert any("no sketch key" in note and "yes/no" in note for note in metrics["notes"])
 
 
-def test_sketches_follow_the_parties_key_and_differing_keys_are_refused(nodes, tmp_path):
-    def sketched(*keys):
-        for place, key in enumerate(keys):
-            (tmp_path / f"{place}.key").write_text(key)
-        options = {
-            p: {"sketch_key": tmp_path / f"{i}.key"} for i, p in enumerate([*DEFAULT][: len(keys)])
-        }
-        tap, job = Tap(lenders().clients(tmp_path, **options)), lenders().job()
-        for _ in range(2):
-            job.step(tap)
+def matched(federation, folder, options=None, **settings):
+    """Record a job up to where the shared columns are known."""
+    tap, job = Tap(federation.clients(folder, **options or {})), federation.job(**settings)
+    while not job.state.model.columns:
+        job.step(tap)
+    return tap, job
+
+
+@pytest.mark.parametrize("method", ["scorecard", "fast"])
+def test_only_blinded_bands_leave_and_no_two_runs_share_one(tmp_path, method):
+    runs = [matched(lenders(), tmp_path, method=method) for _ in range(2)]
+    for tap, job in runs:
         assert [column.name for column in job.state.model.columns if column.muted] == ["salary"]
-        assert not any(key.encode() in as_bytes(tap.answered["bank"]) for key in keys)
-        return np.unpackbits(tap.replies("bank")[1].features[0].order)
+        assert len(tap.answered["bank"][1]) == 2  # the record, and its one array
+    first, second = ({*map(bytes, tap.replies("bank")[1].bands)} for tap, _ in runs)
+    assert len(first) >= 4 * 128
+    assert not first & second
 
+
+def test_a_column_that_its_party_drops_takes_no_part_even_if_the_server_names_it(tmp_path):
+    def exclusions(**options):
+        tap, job = matched(lenders(), tmp_path, {"bank": options}, exclude=["income"])
+        said = str(job.state.notes)
+        return [f.name for f in tap.replies("bank")[1].sketched_exclusions], "salary" in said
+
+    assert exclusions() == (["income"], True)
+    assert exclusions(reading=Reading(drop="income")) == ([], False)
+
+
+def test_differing_or_short_sketch_keys_are_refused(tmp_path):
     one, other = "a" * 32, "b" * 32
-    for left, right in [
-        (sketched(), sketched(*[one] * 3)),
-        (sketched(*[one] * 3), sketched(*[other] * 3)),
-    ]:
-        assert (left == right).mean() == pytest.approx(0.5, abs=0.04)
     for keys, cause in [
         ((one, one, other), "same sketch key"),
         ((one,), "none"),
         (("short",), "fewer than 32"),
     ]:
+        options = {}
+        for party, key in zip(DEFAULT, keys, strict=False):
+            (path := tmp_path / f"{party}.key").write_text(key)
+            options[party] = {"sketch_key": path}
         with pytest.raises(MIVFLError, match=cause):
-            sketched(*keys)
+            matched(lenders(), tmp_path, options, method="scorecard")
 
 
 def test_purge_removes_one_models_files_on_each_side_and_no_others(nodes, tmp_path, command):
@@ -182,9 +201,13 @@ def test_purge_removes_one_models_files_on_each_side_and_no_others(nodes, tmp_pa
     finished.save(runs / "a")
     (runs / "a/mine.txt").write_text("mine")
     broken = MIVFLStrategy(
-        lenders().labels, "y", DEFAULT, settings=Settings(label_epsilon="off"), checkpoints=runs
+        lenders().labels,
+        "y",
+        DEFAULT,
+        settings=Settings(**BRIEF, label_epsilon="off"),
+        checkpoints=runs,
     )
-    grid.spoil = lambda message, reply: [reply] if broken._job.state.step < 3 else explode()
+    grid.spoil = lambda message, reply: [reply] if broken._job.state.step < 4 else explode()
     with pytest.raises(ValueError, match=r"\(\)"):
         broken.start(grid)
     models = [finished.metrics["model"], broken._job.state.model.id]
@@ -194,6 +217,9 @@ def test_purge_removes_one_models_files_on_each_side_and_no_others(nodes, tmp_pa
     assert command("purge", runs / "a", "--model", models[1])[0] == 1
     for folder in (tmp_path / "bank", runs):
         assert command("purge", folder, "--model", models[1])[0] == 0
-    assert [path.name for path in (tmp_path / "bank").iterdir()] == models[:1]
+    assert {path.name for path in (tmp_path / "bank").iterdir()} == {
+        models[0],
+        "secret.safetensors",
+    }
     assert command("purge", runs / "a")[0] == 0
     assert [path.name for path in runs.rglob("*")] == ["a", "mine.txt"]

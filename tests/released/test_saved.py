@@ -46,6 +46,10 @@ def test_a_saved_run_explains_its_test_rows_as_it_did(saved, command, name):
         then = read(path)
         if (saved.name, name) == ("v1", "classes"):  # whose effects missed a class taking over
             then = then.drop(columns="effect", errors="ignore")
+        if (saved.name, name, table) == ("v2", "scorecard", "notices"):  # it left some reasons out
+            kept = then.merge(read(saved / "again" / path.name), on=["id", "party", "feature"])
+            assert len(kept) == len(then)
+            continue
         now = read(saved / "again" / path.name)[then.columns]
         pd.testing.assert_frame_equal(now, then, rtol=1e-5, atol=1e-5)
 
@@ -55,7 +59,9 @@ def test_a_saved_checkpoint_is_found_and_finishes(saved, name):
     settings, steps, run = CHECKPOINTS[name]
     job = Training(saved / "labels.csv", "y", PARTIES, "id", Settings(**settings))
     Checkpoint(saved / name, job).resume()
-    assert job.state.step == steps
+    restarts = settings["method"] == "scorecard" and saved.name == "v2"
+    assert job.state.step == (0 if restarts else steps)
+    assert ("starts again" in str(job.state.notes)) == restarts
     clients = {
         party: PartyClient(party, read(f"{party}.csv"), saved / name / party, policy=SIMULATED)
         for party in PARTIES
@@ -63,7 +69,11 @@ def test_a_saved_checkpoint_is_found_and_finishes(saved, name):
     job.run(direct(clients))
     expected = read(saved / run / "predictions.csv")["p_default"]
     predicted = job.results().predictions["p_default"]
-    if saved.name == "v1" and "method" not in settings:  # its networks finish in today's rounds
+    if restarts:
+        assert job.results().metrics["test"]["all_features"]["auroc"] > 0.7
+    elif (
+        saved.name == "v1" and settings["method"] == "fast"
+    ):  # its networks finish in today's rounds
         then = json.loads((saved / run / "metrics.json").read_text())["test"]["all_features"]
         assert job.results().metrics["test"]["all_features"]["auroc"] > then["auroc"] - 0.03
         assert job.state.model.products is False

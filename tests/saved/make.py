@@ -13,7 +13,7 @@ from mivfl_flwr.local import direct
 from strategies.checkpoints import Checkpoint
 from tests.support import lenders
 
-SETTINGS = {"k": 2, "rounds": 3, "masked_rounds": 1}
+SETTINGS = {"method": "fast", "k": 2, "rounds": 3, "masked_rounds": 1}
 PAPER = {"method": "paper", "suppression": "adversarial", "steps": 5}
 TABLES = "--party=bank=bank.csv --party=telco=telco.csv"
 # Each run's flags for training and explaining alike, and then those for training alone.

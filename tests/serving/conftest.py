@@ -18,7 +18,7 @@ from mivfl_flwr import Reading
 from mivfl_flwr.io import folders
 from mivfl_flwr.serving.hosting import Host
 from simulations.engines.certificates import write_certificates
-from tests.support import BRIEF, Federation, lenders
+from tests.support import ANY_METHOD, BRIEF, Federation, lenders
 
 WORDING = "column,code,high,low,missing\ndebt,D1,Debt is high,Debt is low,Debt is unknown\n"
 SETTINGS = {
@@ -53,7 +53,8 @@ class Lending:
     def serve_party(self, party, *flags, policy="", **config):
         """Start `mivfl serve-party` with mutual TLS."""
         rules = self.folder / f"{party}.toml"
-        rules.write_text(policy if "actions" in policy else f'actions = ["serve"]\n{policy}')
+        usual = {"actions": 'actions = ["serve"]\n', "methods": ANY_METHOD}
+        rules.write_text("".join(line for k, line in usual.items() if k not in policy) + policy)
         state = folders.party_folder(self.folder / "run", party)
         own = {"party": party, "data": self.file(party), "state-dir": state, "policy": rules}
         pairs = " ".join(f"{k}={json.dumps(str(v))}" for k, v in (own | config).items())
@@ -100,8 +101,6 @@ def models(tmp_path_factory):
     (folder / "wording.csv").write_text(WORDING)
 
     def model(method):
-        if method == "scorecard":
-            pytest.importorskip("seal")
         if method not in found:
             data, reading = lenders(), {"bank": Reading(reasons=folder / "wording.csv")}
             own = mivfl.train(data.labels, "y", data.tables, reading=reading, **SETTINGS[method])

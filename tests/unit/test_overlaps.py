@@ -1,25 +1,28 @@
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from mivfl_flwr.models.sketches import Sketcher, correlations
-from mivfl_flwr.party.data.tables import TableData
-from mivfl_flwr.server.stages.suppression import group
+from mivfl_flwr.local import direct
+from mivfl_flwr.models.sketches import Sketcher, bands, correlation
 from tests.support import QUICK, Federation, noise
 
 ROWS = 1500
 
 
 def groups_of(columns, seed):
-    """Return each column's keeper by name, and the names of those muted."""
+    """Deal the columns to two parties. Return each one's keeper, and the names of those muted."""
     frame = pd.DataFrame(columns)
-    ids = [str(i) for i in frame.index]
-    data = TableData(frame.assign(id=ids), "id")
-    sketcher = Sketcher(len(ids), np.random.default_rng(seed))
-    features = data.features(data.fit_encoders(ids, "y")[0], ids, sketcher)
-    keepers, muted = group(features)
-    names = [feature.name for feature in features]
-    return dict(zip(names, np.array(names)[keepers], strict=True)), set(np.array(names)[muted])
+    half, y = (frame.shape[1] + 1) // 2, np.arange(len(frame)) % 2
+    federation = Federation.of(y, a=frame.iloc[:, :half], b=frame.iloc[:, half:])
+    job = federation.job(seed=seed, method="paper", test_share=0.01, validation_share=0.01)
+    with tempfile.TemporaryDirectory() as folder:
+        exchange = direct(federation.clients(Path(folder)))
+        while not (found := job.state.model.columns):
+            job.step(exchange)
+    return {c.name: found[c.keeper].name for c in found}, {c.name for c in found if c.muted}
 
 
 def holed(random, values):
@@ -75,7 +78,7 @@ def test_columns_that_share_only_their_zeros_or_gaps_stay_apart(zeros):
 
 
 def test_the_columns_of_a_tiny_table_stay_apart():
-    keepers, _ = groups_of(noise(np.random.default_rng(0), 13, "x", 6), 0)
+    keepers, _ = groups_of(noise(np.random.default_rng(0), 22, "x", 6), 0)
     assert len(set(keepers.values())) == 6
 
 
@@ -94,10 +97,11 @@ def test_a_chain_of_neighbours_does_not_join_its_ends():
 
 def test_sketches_of_a_long_table_estimate_its_rank_correlation():
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(50_000, 3)).cumsum(1))
+    frame = pd.DataFrame((random.normal(size=(50_000, 3)) * [1, 0.1, 0.25]).cumsum(1))
     sketcher = Sketcher(len(frame), random)
-    estimates = correlations([sketcher.order(frame[column].to_numpy()) for column in frame])
-    assert estimates == pytest.approx(frame.corr("spearman").to_numpy(), abs=0.05)
+    own = [set(bands("order", sketcher.order(frame[column].to_numpy()))) for column in frame]
+    estimates = correlation("order", np.array([[len(a & b) for a in own] for b in own]))
+    assert estimates == pytest.approx(frame.corr("spearman").to_numpy(), abs=0.015)
 
 
 def test_two_different_columns_of_one_name_stay_apart(tmp_path):

@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from clinic.task import Net, load_partition
-from mivfl_flwr import PartyClient, add_party
+from mivfl_flwr import PartyClient, Policy, add_party
 
 
 def count_messages(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -29,7 +29,8 @@ def party(context: Context) -> PartyClient:
     site = context.node_config["partition-id"]
     state_dir = Path(context.node_config.get("state-dir", f"runs/site-{site}"))
     table = partial(load_partition, site)  # loaded only by the steps that need it
-    return PartyClient(site, table, state_dir, id_column=None, network=Net)
+    policy = Policy(methods=["fast"])  # a network needs it, and it discloses labels and columns
+    return PartyClient(site, table, state_dir, id_column=None, network=Net, policy=policy)
 
 
 add_party(app, party)

@@ -19,7 +19,7 @@ def main(grid: Grid, context: Context) -> None:
     out = Path(context.run_config["out"])
 
     # MI-VFL: these five statements.
-    settings = Settings(k=3, rounds=5, label_epsilon="off")
+    settings = Settings(method="fast", k=3, rounds=5, label_epsilon="off")
     strategy = MIVFLStrategy(
         load_labels(), "benign", range(SITES), id_column=None, settings=settings
     )

@@ -16,7 +16,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import canonical, is_rounded, meant_by
 from mivfl_flwr.io.tables.table import Table, read_ids
-from mivfl_flwr.models.sketches import Sketcher
+from mivfl_flwr.models.sketches import Sketcher, Sketches
 from mivfl_flwr.notes import Note
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.policy import Policy
@@ -84,8 +84,12 @@ class PartyData(ABC, Generic[E]):
         """Learn from these rows how to encode, and say what was left out."""
 
     @abstractmethod
-    def features(self, encoders: E, ids: Sequence[str], sketcher: Sketcher | None) -> list[Feature]:
-        """Name the features for the server, with any sketches of these rows."""
+    def features(self, encoders: E, ids: Sequence[str]) -> list[Feature]:
+        """Name the features for the server."""
+
+    def sketches(self, encoders: E, ids: Sequence[str], sketcher: Sketcher) -> list[Sketches]:
+        """Sketch each feature over these rows, by which its copies are found."""
+        return [{} for _ in self.features(encoders, ids)]
 
     @abstractmethod
     def encode(self, encoders: E, ids: Sequence[str]) -> NDArray[np.float32]:
@@ -103,11 +107,9 @@ class PartyData(ABC, Generic[E]):
         """Sum up how each column differs, in these rows, from training."""
         return []
 
-    def exclusions(
-        self, names: Sequence[str], ids: Sequence[str], sketcher: Sketcher
-    ) -> list[Feature]:
-        """Sketch the columns that the server excludes."""
-        return []
+    def exclusions(self, names: Sequence[str], ids: Sequence[str]) -> E | None:
+        """Fit encoders to the columns that the server excludes, so that copies can be found."""
+        return None
 
     def notes(self, encoders: E, ids: Sequence[str]) -> list[Note]:
         """Say what cannot be read in these rows."""

@@ -16,7 +16,7 @@ from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables import limits
 from mivfl_flwr.io.tables.table import Table
-from mivfl_flwr.models.sketches import Sketcher
+from mivfl_flwr.models.sketches import Sketcher, Sketches
 from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.encoders.patches import Patches
@@ -83,19 +83,20 @@ class ImageData(PartyData[Patches]):
         centre = images.mean(0)
         return Patches(size=self.grid().size, centre=centre, scale=(images - centre).std()), []
 
-    def features(
-        self, encoders: Patches, ids: Sequence[str], sketcher: Sketcher | None
-    ) -> list[Feature]:
+    def features(self, encoders: Patches, ids: Sequence[str]) -> list[Feature]:
+        return [
+            Feature(name=n, type="patch", read_as="patches", filled=1) for n in encoders.boxes()
+        ]
+
+    def sketches(self, encoders: Patches, ids: Sequence[str], sketcher: Sketcher) -> list[Sketches]:
         """Sketch a checksum of each patch's sorted pixels, which turning or mirroring keeps."""
-        images, features = self.images(ids).astype(np.float32), []
-        for name, box in encoders.boxes().items():
-            feature = Feature(name=name, type="patch", read_as="patches", filled=1)
-            if sketcher is not None:
-                pixels = np.sort(images[:, *box].reshape(len(images), -1))
-                if np.ptp(checksums := np.array([zlib.crc32(p.tobytes()) for p in pixels], float)):
-                    feature.order = sketcher.order(checksums)
-            features.append(feature)
-        return features
+        images = self.images(ids).astype(np.float32)
+        found: list[Sketches] = []
+        for box in encoders.boxes().values():
+            pixels = np.sort(images[:, *box].reshape(len(images), -1))
+            checksums = np.array([zlib.crc32(patch.tobytes()) for patch in pixels], float)
+            found.append({"order": sketcher.order(checksums)} if np.ptp(checksums) else {})
+        return found
 
     def encode(self, encoders: Patches, ids: Sequence[str]) -> NDArray[np.float32]:
         if self._images.shape[1:] != encoders.centre.shape:

@@ -17,8 +17,8 @@ from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, i
 from mivfl_flwr.io.tables.notation import MOST_CODES, ColumnReader, Kind
 from mivfl_flwr.io.tables.plain import Plain
 from mivfl_flwr.io.tables.table import Table
-from mivfl_flwr.models.bins import MOST_KNOTS, Bins
-from mivfl_flwr.models.sketches import Sketcher
+from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.models.sketches import Sketcher, Sketches
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.encoders.columns import (
@@ -86,6 +86,9 @@ class TableData(PartyData[list[Encoder]]):
         self._key = self._table.key(id_column)
         self._parsed: dict[tuple[str, bool, str | None], Parsed] = {}
 
+    def columns(self) -> list[str]:
+        return self._allowed
+
     def has(self, column: str) -> bool:
         return self._table.has(column)
 
@@ -138,7 +141,7 @@ class TableData(PartyData[list[Encoder]]):
                 encoder.bins = Bins.of_numbers(
                     self._values(encoder, rows),
                     encoder.special,
-                    min(MOST_KNOTS, most or MOST_KNOTS),
+                    min(binning.most_knots, most or binning.most_knots),
                     piles=encoder.name not in directed,  # a pile keeps its place in the order
                 )
                 encoder.bins.direction = directed.get(encoder.name, 0)
@@ -189,14 +192,14 @@ class TableData(PartyData[list[Encoder]]):
             )
         return found
 
-    def exclusions(
-        self, names: Sequence[str], ids: Sequence[str], sketcher: Sketcher
-    ) -> list[Feature]:
-        rows, features = self._locate(ids), []
+    def exclusions(self, names: Sequence[str], ids: Sequence[str]) -> list[Encoder]:
+        """A column that the party itself drops is not among them."""
+        rows, choices, encoders = self._locate(ids), self._choices(), []
         for name in sorted(set().union(*map(self.named, filter(None, names))) - set(self._key)):
             with suppress(Unusable, MIVFLError):  # a column may be excluded for being unreadable
-                features.append(self._describe(self._fit(name, rows, None), rows, sketcher))
-        return features
+                if choices.get(name) != "drop":
+                    encoders.append(self._fit(name, rows, choices.get(name)))
+        return encoders
 
     def values(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
         """Return a column in these rows, as its encoder reads it."""
@@ -220,7 +223,8 @@ class TableData(PartyData[list[Encoder]]):
         for encoder in encoders:
             if not isinstance(encoder, Numeric):
                 cells = self._column(encoder.name).cells[rows]
-                if count := is_stray(cells, encoder.values(cells)).sum():
+                # From a count with and without a person, the server would learn of their cell.
+                if self._policy.drift and (count := is_stray(cells, encoder.values(cells)).sum()):
                     what = f"{count} cell(s) in rare or new categories, treated as unknown"
                     notes.append(_on_cells(encoder.name, what))
                 continue
@@ -255,46 +259,36 @@ class TableData(PartyData[list[Encoder]]):
             weights.append(np.pad(counts / counts.sum(), (0, BACKGROUND_DRAWS - len(counts))))
         return np.hstack(blocks, dtype=np.float32), np.stack(weights, 1, dtype=np.float32)
 
-    def features(
-        self, encoders: Sequence[Encoder], ids: Sequence[str], sketcher: Sketcher | None
-    ) -> list[Feature]:
-        rows = self._locate(ids)
-        return [self._describe(encoder, rows, sketcher) for encoder in encoders]
+    def features(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Feature]:
+        rows, directed = self._locate(ids), self.directions()
+        shares = (1 - np.isnan(self._comparable(encoder, rows)).mean() for encoder in encoders)
+        return [
+            Feature(
+                name=self._policy.alias(encoder.name),
+                type=encoder.type,
+                read_as=encoder.describe(),
+                group=self.groups.get(encoder.name),
+                directed=encoder.name in directed,
+                filled=self._policy.share(filled),
+            )
+            for encoder, filled in zip(encoders, shares, strict=True)
+        ]
 
-    def _describe(
-        self, encoder: Encoder, rows: NDArray[np.int64], sketcher: Sketcher | None
-    ) -> Feature:
-        """Name a feature for the server, with whichever sketches suit its values."""
-        if numeric := isinstance(encoder, Numeric):
+    def sketches(
+        self, encoders: Sequence[Encoder], ids: Sequence[str], sketcher: Sketcher
+    ) -> list[Sketches]:
+        rows = self._locate(ids)
+        return [_sketch(encoder, self._comparable(encoder, rows), sketcher) for encoder in encoders]
+
+    def _comparable(self, encoder: Encoder, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Return a column as numbers, with each rare category apart."""
+        if isinstance(encoder, Numeric):
             values = self._values(encoder, rows)
         else:
             values = _category_numbers(self._column(encoder.name).cells[rows])
-        if len(np.unique(values[~np.isnan(values)])) == 1:  # a tick or a blank, which then means no
-            values = np.isnan(values).astype(float)
-        filled = ~np.isnan(values)
-        feature = Feature(
-            name=self._policy.alias(encoder.name),
-            type=encoder.type,
-            read_as=encoder.describe(),
-            group=self.groups.get(encoder.name),
-            directed=encoder.name in self.directions(),
-            filled=filled.mean(),
-        )
-        if sketcher is None or not filled.any() or np.nanmin(values) == np.nanmax(values):
-            return feature
-        codes = np.where(filled, np.unique(values, return_inverse=True)[1], -1)
-        sizes = np.sort(np.bincount(codes[filled]))
-        if numeric or len(sizes) == 2:
-            feature.order = sketcher.order(values)
-        if numeric and len(sizes) > 2:
-            feature.amounts = sketcher.amounts(encoder.plain(values)[:, 0])
-        # All columns whose values seldom repeat group the rows alike: one to a group.
-        if (
-            2 < len(sizes) <= (MOST_CODES if numeric else len(rows))
-            and sizes[:-1].mean() >= REPEATS
-        ):
-            feature.grouping = sketcher.grouping(codes)
-        return feature
+        known = values[~np.isnan(values)]
+        is_tick = len(known) and known.min() == known.max()  # so a blank means no
+        return np.isnan(values).astype(float) if is_tick else values
 
     @cached_property
     def groups(self) -> dict[str, str]:
@@ -379,6 +373,23 @@ class TableData(PartyData[list[Encoder]]):
                 "than it had in training. Write it as it was then."
             )
         return self._parsed[key]
+
+
+def _sketch(encoder: Encoder, values: NDArray[np.float64], sketcher: Sketcher) -> Sketches:
+    """Make whichever sketches suit a column's values."""
+    filled, numeric = ~np.isnan(values), isinstance(encoder, Numeric)
+    codes = np.where(filled, np.unique(values, return_inverse=True)[1], -1)
+    sizes = np.sort(np.bincount(codes[filled]))
+    found: Sketches = {}
+    if len(sizes) == 2 or (numeric and len(sizes) > 2):
+        found["order"] = sketcher.order(values)
+    if numeric and len(sizes) > 2 and sketcher.contrasts:
+        found["amounts"] = sketcher.amounts(encoder.plain(values)[:, 0])
+        found["direction"] = found["order"]
+    # All columns whose values seldom repeat group the rows alike: one to a group.
+    if 2 < len(sizes) <= (MOST_CODES if numeric else len(values)) and sizes[:-1].mean() >= REPEATS:
+        found["grouping"] = sketcher.grouping(codes)
+    return found
 
 
 def _profiled(encoder: Categorical, cells: Cells) -> Categorical:

@@ -13,7 +13,6 @@ from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables import limits
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.table import Table
-from mivfl_flwr.models.sketches import Sketcher
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary, words_of
@@ -68,9 +67,7 @@ class TextData(PartyData[Vocabulary]):
         notes = [info("left-out", note)] if self._others else []
         return Vocabulary(words=known, length=length, pairs=PAIRS * len(known)), notes
 
-    def features(
-        self, encoders: Vocabulary, ids: Sequence[str], sketcher: Sketcher | None
-    ) -> list[Feature]:
+    def features(self, encoders: Vocabulary, ids: Sequence[str]) -> list[Feature]:
         """Shared words differ from row to row, so they are found when explaining."""
         names = (f"word {place}" for place in range(1, encoders.length + 1))
         return [Feature(name=name, type="word", read_as="words", filled=1) for name in names]

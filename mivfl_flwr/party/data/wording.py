@@ -1,6 +1,6 @@
 """A party's own words for its reasons, by whether a value is high, low or missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,3 +50,19 @@ class ReasonTexts:
             cases = np.where(np.isnan(signs).all(0), "missing", cases)
             codes[places], texts[places] = line.get("code", ""), [line.get(c, "") for c in cases]
         return m.Wording(codes=codes.tolist(), texts=texts.tolist())
+
+
+def add_wording(
+    reasons: m.Reasons, slots: list[int], ids: list[str], word: Callable[[m.GetWording], m.Wording]
+) -> None:
+    """Word a scorecard's reasons, each by the first feature of its slot."""
+    rows, ranks = np.nonzero(reasons.slots >= 0)
+    firsts = np.array([slots.index(slot) for slot in range(max(slots) + 1)], int)
+    found = word(
+        m.GetWording(ids=ids, cited=np.column_stack([rows, firsts[reasons.slots[rows, ranks]]]))
+    )
+    places: dict[tuple[str, str], int] = {}
+    reasons.wordings = np.zeros_like(reasons.slots)
+    pairs = zip(found.codes, found.texts, strict=True)
+    reasons.wordings[rows, ranks] = [places.setdefault(pair, len(places)) for pair in pairs]
+    reasons.codes, reasons.texts = [code for code, _ in places], [text for _, text in places]

@@ -17,7 +17,7 @@ from pydantic import Field
 from mivfl_flwr.config.reading import option
 from mivfl_flwr.io.tables import limits
 from mivfl_flwr.io.tables.cells import Cells, as_categories, mapped
-from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.models.bins import MOST_KNOTS, Bins
 from mivfl_flwr.party.encoders.profiles import Profile
 from mivfl_flwr.records import Array, Record
 
@@ -46,6 +46,7 @@ class Binning:
 
     most_points: int | None = None  # for all of a party's columns together
     fewest_rows: int = 2  # in a category that has a flag of its own
+    most_knots: int = MOST_KNOTS
 
 
 class ColumnEncoder(Record, ABC):
@@ -123,6 +124,13 @@ class Numeric(ColumnEncoder):
         return self.mean if self.middle is None else self.middle
 
     @property
+    def missing_share(self) -> float:
+        """The share of the training rows without a value."""
+        if self.bins:
+            return float(self.bins.shares[-1]) * self.bins.flags_missing
+        return float(self.centre[-1]) * self.flags_missing
+
+    @property
     def is_flag(self) -> bool:
         """Whether training held only 0 and 1, as far as their range and moments show."""
         share = self.mean * (1 - self.mean)
@@ -168,6 +176,11 @@ class Categorical(ColumnEncoder):
 
     def describe(self) -> str:
         return f"{len(self.levels)} categories"
+
+    @property
+    def missing_share(self) -> float:
+        shares = self.bins.shares if self.bins else self.centre
+        return float(shares[self.levels.index("")]) if "" in self.levels else 0.0
 
     def values(self, cells: Cells) -> NDArray[np.float64]:
         """Return the column as level numbers, with NaN for a rare or unseen level.

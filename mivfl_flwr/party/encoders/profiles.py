@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.records import Array, Record
 
 BANDS = 10
+SHIFTED = 0.25  # the population stability index at which lenders usually act
 
 
 class Profile(Record):

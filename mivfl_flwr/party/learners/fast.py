@@ -17,6 +17,8 @@ from mivfl_flwr.protocol import messages as m
 
 
 class FastLearner(NetworkLearner):
+    contrasts = True
+
     def binning(self, request: m.Prepare) -> Binning | None:
         """A party's own network, and the adversarial model, read plain inputs."""
         return None if self.network or request.adversarial else Binning()

@@ -26,7 +26,7 @@ class Learner(ABC):
     key: SharedKey | None = None
 
     keeps_directions: ClassVar[bool] = False  # `increasing` and `decreasing`
-    needs_keys: ClassVar[bool] = False  # for masked sums
+    contrasts: ClassVar[bool] = False  # whether it learns from the difference of close columns
 
     def admit(self, policy: Policy, kind: str) -> None:  # noqa: B027
         """Refuse a policy that the method cannot keep to, or a kind of data that it cannot read."""
@@ -37,6 +37,9 @@ class Learner(ABC):
 
     def start(self, model: PartyModel) -> None:  # noqa: B027
         """Check or complete a new model, once its encoders are fitted."""
+
+    def announce(self, model: PartyModel, rows: PreparedRows, reply: m.Prepared) -> None:  # noqa: B027
+        """Add to the party's description whatever else the method's server needs."""
 
     @abstractmethod
     def train(self, instruction: m.Instruction, snapshot: Snapshot, rows: PreparedRows) -> m.Reply:

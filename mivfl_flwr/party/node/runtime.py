@@ -1,7 +1,7 @@
 """Take tasks from a SuperNode's Runtime API, as Flower's SuperExec and its apps would.
 
-Flower has no public interface for this. All the private names that the product uses are
-in this file, which is why Flower's version is pinned.
+Flower has no public interface for this. All the private names that a party uses are
+in this file, which is one reason why Flower's version is pinned.
 """
 
 import time

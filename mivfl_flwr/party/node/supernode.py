@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.network import listen
 from mivfl_flwr.party.node.runtime import RuntimeAPI, supernode_command, supernode_parser
 
 GRACE = 10  # seconds for the SuperNode to sign off at the SuperLink
@@ -70,14 +71,8 @@ def supernode(arguments: Sequence[str]) -> Iterator[tuple["subprocess.Popen[byte
 
 def _free_port(host: str, port: int) -> int:
     """Refuse a port that is taken: the tasks there would be another SuperNode's."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        with socket.create_server((host, port), family=family) as server:
-            return int(server.getsockname()[1])
-    except OSError as error:
-        raise MIVFLError(
-            f"Cannot listen there: {error.strerror}. Change --host or --port."
-        ) from None
+    with listen(host, port) as server:
+        return int(server.getsockname()[1])
 
 
 def _listens(host: str, port: int) -> bool:

@@ -2,24 +2,20 @@
 
 import numpy as np
 
-from mivfl_flwr.models.additive import Basis, Problem
+from mivfl_flwr.models.additive import Matrix
+from mivfl_flwr.models.queries import Queries
 from mivfl_flwr.notes import Note, label_leak
 from mivfl_flwr.party.model import PartyModel
+from mivfl_flwr.protocol import messages as m
 
 GIVEN_AWAY = 0.85  # of the label's variance. Bins blur a threshold, so this is lower than by rows.
+DOUBT = 10  # times its noise, by which a coefficient's evidence is discounted
 
 
-def notes(model: PartyModel, basis: Basis, problem: Problem) -> list[Note]:
-    """Warn of columns within whose bins the mean label is nearly all of the label."""
-    counts = problem.matrix.T @ (problem.weights * np.ones((problem.matrix.shape[0], 1)))
-    found = []
-    for feature, encoder in enumerate(model.columns):
-        own = (basis.owners == feature) & (counts[:, 0] >= 1)
-        if feature in model.muted or (rows := counts[own].sum()) < 10:
-            continue
-        mean = problem.sums[own].sum(0) / rows
-        squares = (problem.sums[own] - counts[own] * mean) ** 2 - problem.noise**2
-        variance = 1.0 if problem.task == "regression" else (mean * (1 - mean)).sum()
-        if (squares / counts[own]).sum() / rows > GIVEN_AWAY * variance > 10 * problem.noise / rows:
-            found.append(label_leak(encoder.name))
-    return found
+def notes(model: PartyModel, asked: Queries, sums: Matrix, first: m.ScorecardRound) -> list[Note]:
+    """Warn of columns that explain nearly all of the first residuals, given their `sums` by bin."""
+    basis, rows, noise = asked.basis, asked.matrix.shape[0], asked.noise(first.noise)
+    squares = (basis.project(sums) ** 2 - noise) / (rows * basis.variances + DOUBT * noise + 1e-9)
+    explained = np.bincount(basis.coefficient_owners, squares.sum(1), len(model.columns))
+    telling = np.flatnonzero(explained > GIVEN_AWAY * rows * first.curvature.sum())
+    return [label_leak(model.columns[i].name) for i in telling if i not in model.muted]

@@ -1,75 +1,64 @@
-"""A party's side of finding a row's k largest reasons, of which only the winners are named."""
+"""A party's answer about some rows: its points under a mask, and its large reasons by name."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
-from mivfl_flwr.crypto import ranking
-from mivfl_flwr.models.scorecard import POINT, Points, to_points
-from mivfl_flwr.party.encoders.columns import Numeric
+from mivfl_flwr.crypto import masks
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.models.scorecard import Points
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 
 
-def sizes(request: m.GetSizes, model: PartyModel, points: Points, inputs: NDArray[Any]) -> m.Sizes:
-    """Disguise the sizes of the party's own top k. `points` are its cells': (n, d, C)."""
-    _, _, best, jitter = _best(request, model, points, inputs)
-    key = model.keys.common_key.derive("sizes", model.model)
-    disguised = ranking.disguise(key, request.ids, best, jitter)
-    if request.flagged is not None:  # sizes that are known to be 0 would show where it starts
-        disguised[~request.flagged] = 0
-    return m.Sizes(sizes=disguised)
+def answer(request: m.GetPoints, model: PartyModel, points: Points) -> m.Points:
+    """`points` are those of the party's cells: (n, d, C)."""
+    by_slot, least = _by_slot(points, request.slots), request.min_points
+    if model.logits > 1:  # it is not told a row's class, so it names what is large for any
+        reasons = _largest(by_slot, np.ptp(by_slot, 2), request.k, least)
+    elif request.sign:
+        reasons = _largest(by_slot, request.sign * by_slot[..., 0], request.k, max(1, least))
+    else:
+        reasons = _largest(by_slot, abs(by_slot[..., 0]), request.k, least)
+    adverse = _largest(by_slot, by_slot[..., 0], request.adverse, max(1, least))
+    # Parties that may lack rows are not asked about the same IDs.
+    use = (request.masking.nonce, [] if model.partial else request.ids)
+    masked = masks.mask(
+        placed(points.sum(1), request.masking), model.party, model.keys.pair_keys, *use
+    )
+    return m.Points(masked=masked, reasons=reasons, adverse=adverse if request.adverse else None)
 
 
-def named(
-    request: m.NameReasons, model: PartyModel, points: Points, inputs: NDArray[Any]
-) -> m.NamedReasons:
-    slots, effects, best, _ = _best(request, model, points, inputs)
-    won = np.arange(slots.shape[1]) < request.won[:, None]
-    valid = (best > 0) | (not request.sign)
-    return m.NamedReasons(slots=np.where(valid, slots, -1)[won], points=(effects * valid)[won])
+def shortfalls(request: m.GetShortfalls, model: PartyModel, points: Points) -> m.Shortfalls:
+    table, starts = model.networks[m.ALL]["points"], np.cumsum([0, *(b.points for b in model.bins)])
+    best = np.minimum.reduceat(table, starts[:-1])
+    gaps = _by_slot(points - best, request.slots)[..., 0]
+    reasons = _largest(_by_slot(points, request.slots), gaps, 1, 0)
+    return m.Shortfalls(reasons=reasons, shortfalls=gaps.max(1, initial=0))
 
 
-def _best(
-    request: m.Ranking, model: PartyModel, points: Points, inputs: NDArray[Any]
-) -> tuple[NDArray[Any], ...]:
-    """Return the slots, effects, sizes and jitter of each row's largest reasons: (n, k)."""
-    if request.flagged is not None:
-        points = np.where(_citable(model, inputs)[..., None], points, points.clip(max=0))
-    by_slot = np.zeros((len(points), max(request.slots) + 1, model.logits), np.int64)
-    for feature, slot in enumerate(request.slots):
+def placed(values: NDArray[Any], masking: m.Masking) -> NDArray[Any]:
+    """Put the party's values (n, C) in their places among all parties' rows."""
+    places = np.arange(masking.rows) if masking.places is None else masking.places
+    if places.shape != (len(values),) or not np.isin(places, np.arange(masking.rows)).all():
+        raise MIVFLError("The places of its rows in the sum do not fit them.")
+    whole = np.zeros((masking.rows, values.shape[1]), values.dtype)
+    whole[places] = values
+    return whole
+
+
+def _by_slot(points: Points, slots: list[int]) -> Points:
+    totals = np.zeros((len(points), max(slots) + 1, points.shape[2]), np.int64)
+    for feature, slot in enumerate(slots):
         if slot >= 0:
-            by_slot[:, slot] += points[:, feature]
-    effects = _effects(request, by_slot)
-    sizes = (effects * request.sign).clip(0) if request.sign else abs(effects)
-    if request.flagged is not None:
-        sizes *= request.flagged[:, None] & (sizes * POINT >= m.LEAST_ADVERSE)
-    sizes = sizes.clip(max=ranking.LEVELS - 1)
-    jitter = model.keys.own_key.derive("ties").by_id(request.ids, sizes.shape[1])
-    slots = np.argsort(-((sizes << 16) + jitter), 1, kind="stable")[:, : request.k]
-    return slots, *(np.take_along_axis(values, slots, 1) for values in (effects, sizes, jitter))
+            totals[:, slot] += points[:, feature]
+    return totals
 
 
-def _effects(request: m.Ranking, points: Points) -> Points:
-    """With several classes, an effect is how far a class's log-odds drop without the points."""
-    if request.logits is None or request.classes is None:
-        return points[..., 0]
-    chosen = np.arange(points.shape[2]) == request.classes[:, None, None]
-
-    def log_odds(logits: NDArray[Any]) -> Any:
-        return (logits * chosen).sum(2) - logsumexp(np.where(chosen, -np.inf, logits), 2)
-
-    logits = request.logits[:, None]
-    return to_points(log_odds(logits) - log_odds(logits - POINT * points))
-
-
-def _citable(model: PartyModel, inputs: NDArray[Any]) -> NDArray[np.bool_]:
-    """In a column with a direction, a notice cites only a value that is worse than the median."""
-    citable = np.ones(inputs.shape, bool)
-    for feature, encoder in enumerate(model.columns):
-        if isinstance(encoder, Numeric) and (bins := encoder.bins) and bins.direction:
-            own, median = inputs[:, feature], np.float32(bins.positions(np.array([encoder.median])))
-            citable[:, feature] = (own >= len(bins.knots)) | (bins.direction * (own - median) > 0)
-    return citable
+def _largest(points: Points, sizes: Points, most: int, least: int) -> m.Reasons:
+    """Name each row's `most` largest of the slots (n, S) whose size is `least` or more."""
+    slots = np.argsort(-sizes, 1, kind="stable")[:, :most]
+    named = np.take_along_axis(sizes, slots, 1) >= least
+    own = np.take_along_axis(points, slots[..., None], 1) * named[..., None]
+    return m.Reasons(slots=np.where(named, slots, -1).astype(np.int32), points=own.astype(np.int32))

@@ -18,7 +18,6 @@ FEWEST_ROWS = 100  # below which chance alone moves the figures
 SHIFTED = 0.25  # the population stability index at which lenders usually act
 REASONS_SHIFTED = 0.2
 MOVERS = 5
-GONE_MISSING, UNSEEN = 0.1, 0.1  # changes in a column's shares that draw a warning
 
 
 def reference(model: ServerModel, explained: ExplainedRows, test: scoring.Scores) -> Reference:
@@ -73,7 +72,7 @@ def notes(drift: dict[str, Any] | None) -> list[Note]:
 
 
 def of_columns(model: ServerModel, explained: ExplainedRows) -> pd.DataFrame:
-    """Return drift.csv, from the parties' summaries. A small batch has none."""
+    """Return drift.csv, from the parties' figures. It lacks those that they keep."""
     columns = {(column.party, column.name): column for column in model.columns}
     lines = [
         (party, found.name, found.missing, 1 - column.filled, found.unseen, found.stability)
@@ -84,28 +83,6 @@ def of_columns(model: ServerModel, explained: ExplainedRows) -> pd.DataFrame:
     shares = ["missing", "missing_in_training", "unseen", "stability"]
     table = pd.DataFrame(lines, columns=["party", "feature", *shares])
     return table.astype(dict.fromkeys(shares, float)).round(6)
-
-
-def column_warnings(
-    model: ServerModel, explained: ExplainedRows, drift: pd.DataFrame
-) -> list[Note]:
-    """Warn of each column that no longer looks as it did, by more than chance explains."""
-    notes = []
-    for line in drift.to_dict("records"):
-        party, name, then = line["party"], line["feature"], line["missing_in_training"]
-        chance = 1 / explained.count(party) + 1 / (model.rows or np.inf)
-        if abs(line["missing"] - then) > GONE_MISSING + 3 * np.sqrt(then * (1 - then) * chance):
-            fault = f"is missing in {line['missing']:.0%} of the rows, against {then:.0%}"
-        elif line["unseen"] > UNSEEN + 3 * chance:
-            fault = f"has {line['unseen']:.0%} of its cells in categories or ranges that were not"
-        elif line["stability"] > SHIFTED + 3 * BANDS * chance:
-            fault = f"has a stability index of {line['stability']:.2f} against its values"
-        else:
-            continue
-        notes.append(
-            warning("drift", f"column {name!r} {fault} in training.", party=party, column=name)
-        )
-    return notes
 
 
 def _bands(logits: NDArray[Any], edges: list[float]) -> NDArray[np.float64]:

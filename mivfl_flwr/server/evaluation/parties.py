@@ -34,7 +34,6 @@ def describe(model: ServerModel, explained: ExplainedRows) -> dict[str, Metrics]
     return metrics
 
 
-@torch.no_grad()
 def add_worth(
     parties: dict[str, Metrics],
     model: ServerModel,
@@ -46,29 +45,27 @@ def add_worth(
 
     The model is not trained again. One that was would lose less, where other columns can stand in.
     """
-    target, head = model.target, model.head(model.heads[m.ALL]).double()
-    whole, outputs = Bootstrap(target, explained.logits[m.ALL], truth, weights), explained.outputs
+    target, logits = model.target, explained.logits[m.ALL]
+    whole = Bootstrap(target, logits, truth, weights)
     for party, own in parties.items():
         if explained.count(party) < FEWEST_ROWS:
             continue
-        mean = np.broadcast_to(explained.at(party, outputs[party]).mean(0), outputs[party].shape)
-        logits = head(model.in_order(outputs | {party: mean * explained.held[party][:, None]}))
-        without = Bootstrap(target, logits.numpy(), truth, weights)
-        worth, bounds = whole.less(without, scoring.headline(target))
-        own |= {"worth": worth, "interval": bounds, "without": without.scores}
-        _add_loss(own, *without.less(whole, scoring.error(target)))
+        without = Bootstrap(target, _without(model, explained, party), truth, weights)
+        own["worth"], own["interval"] = whole.less(without, scoring.headline(target))
+        own["loss"], bounds = without.less(whole, scoring.error(target))
+        own |= {"loss_interval": bounds, "without": without.scores}
+        own["verdict"] = own["verdict"] or ("useful" if bounds and bounds[0] > 0 else "nothing")
 
 
-def add_reported_worth(
-    parties: dict[str, Metrics], model: ServerModel, reported: dict[str, tuple[float, float]]
-) -> None:
-    """Take the loss that each party of a scorecard says its points save on the training rows."""
-    for party, (saved, error) in reported.items():
-        scale = 2 if model.target.task == "regression" else 1  # which makes it R²
-        bounds = [scale * (saved - 1.96 * error), scale * (saved + 1.96 * error)]
-        if model.target.task == "regression":
-            parties[party] |= {"worth": scale * saved, "interval": bounds}
-        _add_loss(parties[party], scale * saved, bounds, listed=model.target.task != "regression")
+@torch.no_grad()
+def _without(model: ServerModel, explained: ExplainedRows, party: str) -> NDArray[Any]:
+    """Of a scorecard's party the server has the points that it named, so only those come off."""
+    outputs = explained.outputs
+    if not model.heads:
+        return np.asarray(explained.logits[m.ALL] - outputs[party])
+    mean = np.broadcast_to(explained.at(party, outputs[party]).mean(0), outputs[party].shape)
+    others = model.in_order(outputs | {party: mean * explained.held[party][:, None]})
+    return np.asarray(model.head(model.heads[m.ALL]).double()(others).numpy())
 
 
 def warnings(parties: dict[str, Metrics]) -> list[dict[str, str]]:
@@ -81,11 +78,3 @@ def warnings(parties: dict[str, Metrics]) -> list[dict[str, str]]:
         for party, found in parties.items()
         if found["verdict"] == "copy"
     ]
-
-
-def _add_loss(
-    own: Metrics, loss: float | None, bounds: list[float] | None, *, listed: bool = True
-) -> None:
-    own["verdict"] = own["verdict"] or ("useful" if bounds and bounds[0] > 0 else "nothing")
-    if listed:
-        own |= {"loss": loss, "loss_interval": bounds}

@@ -16,7 +16,6 @@ from mivfl_flwr.server.labels.target import class_names
 
 MOST_GROUPS = 20
 MISSING = "(missing)"
-WEIGHT_GRID = 256  # on which weights are encrypted
 
 
 class Extras:
@@ -48,12 +47,6 @@ class Extras:
     def groups(self, ids: Sequence[str]) -> dict[str, NDArray[Any]]:
         rows = self._ids.get_indexer(pd.Index(ids))
         return {name: groups[rows] for name, groups in self._groups.items()}
-
-
-def on_grid(weights: NDArray[np.float64] | None) -> NDArray[np.float32] | None:
-    if weights is None:
-        return None
-    return np.asarray(np.rint(weights * WEIGHT_GRID) / WEIGHT_GRID, np.float32)
 
 
 def refuse_telling(weights: NDArray[Any], targets: NDArray[Any]) -> None:

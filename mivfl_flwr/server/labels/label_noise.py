@@ -42,11 +42,14 @@ class Secret(Stored):
     """The label holder's source of noise, and what it has been used for."""
 
     FORMAT = "mivfl-label-secret"
-    VERSION = 1
+    VERSION = 2
 
     key: str
     uses: list[NoiseUse] = []
-    releases: dict[str, dict[str, list[str]]] = {}  # of a scorecard's sums, by target and party
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> None:
+        fields.pop("releases", None)  # sums that had no ε, and so no place in the ledger
 
     @classmethod
     def open(cls, path: Path) -> Self:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
@@ -160,8 +160,13 @@ class Labels:
         if self._task == "binary" and len(counts) > 2:
             raise MIVFLError(f"{self._where} has {len(counts)} classes, so it is not binary.")
         classes = sorted(counts, key=float if _all_numbers(counts) else str)
-        positive = self._positive(classes, counts) if self._task == "binary" else None
-        return Target(name=self._name, task=self._task, classes=classes, positive=positive)
+        positive = self._positive(classes) if self._task == "binary" else None
+        by_size = self._task == "binary" and positive is None
+        if by_size:
+            positive = min(reversed(classes), key=counts.__getitem__)
+        return Target(
+            name=self._name, task=self._task, classes=classes, positive=positive, by_size=by_size
+        )
 
     def notes(self, ids: Sequence[str]) -> list[Note]:
         """Point out classes so small that they are likely to be slips."""
@@ -175,25 +180,15 @@ class Labels:
             if n < 3
         ]
 
-    def split(self, ids: Sequence[str], *, blind: bool = False) -> NDArray[np.int8]:
-        """Assign each row to TRAIN, VALIDATION or TEST.
-
-        Each class is cut at its own place in the seed's order, so a party that knows the seed
-        can read the labels of the rows between two cuts. A `blind` split ignores the labels.
-        """
+    def split(self, ids: Sequence[str]) -> NDArray[np.int8]:
+        """Assign each row to TRAIN, VALIDATION or TEST."""
         if len(ids) < FEWEST_ROWS:
             raise MIVFLError(
                 f"Only {len(ids)} labelled IDs are common to all parties, and training needs "
                 f"{FEWEST_ROWS}. Check that the files write their IDs the same way."
             )
-        labels = np.zeros(len(ids)) if blind or self._task == "regression" else self.of(ids)
-        strata = np.unique(labels, return_inverse=True)[1]
-        if self._split_column is None:
-            split = splits.at_random(strata, self._settings)
-            if not blind:
-                return split
-        else:
-            split = self._split_column.split(ids, strata)
+        column = self._split_column
+        split = column.split(ids) if column else splits.at_random(ids, self._settings)
         if len(set(self.of(list(compress(ids, split == TRAIN))))) < 2:
             raise MIVFLError(
                 f"{self._where} has a single value in the training rows of that split."
@@ -218,15 +213,16 @@ class Labels:
         names = class_names(cells)
         return task or ("binary" if len(set(names)) <= 2 else "multiclass"), names
 
-    def _positive(self, classes: list[str], counts: Counter[str]) -> str:
+    def _positive(self, classes: list[str]) -> str | None:
+        """Return the class that is named, or that its own name makes positive."""
         if (wanted := self._settings.positive) is not None:
             spelling = class_names(np.array([wanted], object))[0].casefold()
             if matches := [name for name in classes if name.casefold() == spelling]:
                 return matches[0]
             raise MIVFLError(f"{self._where} has no class {wanted!r}. It has {classes}.")
-        if _all_numbers(counts):
+        if _all_numbers(classes):
             return classes[1]
-        return min(reversed(classes), key=lambda name: (name.casefold() not in YES, counts[name]))
+        return next((name for name in reversed(classes) if name.casefold() in YES), None)
 
 
 @dataclass(frozen=True)
@@ -285,5 +281,5 @@ def _label_cells(
     return cells, as_categories(cells) != ""
 
 
-def _all_numbers(names: Counter[str]) -> bool:
+def _all_numbers(names: Iterable[str]) -> bool:
     return not np.isnan(as_numbers(np.array(list(names), object))).any()

@@ -1,5 +1,6 @@
 """Which rows are for training, validation and test: at random, by name or by date."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,15 +26,19 @@ WORDS = {
 Split = NDArray[np.int8]
 
 
-def at_random(strata: NDArray[Any], settings: Settings) -> Split:
-    """Hold out the settings' shares of the rows, and of each stratum (n,)."""
-    ranked, shares = _shuffled(strata, settings), (settings.validation_share, settings.test_share)
-    validation, test = (max(1, round(share * len(strata))) for share in shares)
-    if len(strata) - validation - test < max(2, strata.max() + 1):
+def at_random(ids: Sequence[str], settings: Settings) -> Split:
+    """Hold out about the settings' shares, by a hash of each ID and the seed.
+
+    So the split says nothing of the labels, and a row keeps its side when others come or go.
+    """
+    draws = _draws(ids, settings.seed, "split")
+    test = _lowest(draws, settings.test_share)
+    validation = _lowest(
+        np.where(test, np.inf, draws), settings.test_share + settings.validation_share
+    )
+    split = np.select([test, validation], [TEST, VALIDATION], TRAIN).astype(np.int8)
+    if (split == TRAIN).sum() < 2:
         raise MIVFLError("The test and validation shares leave too few rows to train on.")
-    split = np.full(len(strata), TRAIN, np.int8)
-    split[ranked[-test - validation :]] = VALIDATION
-    split[ranked[-test:]] = TEST
     return split
 
 
@@ -79,7 +84,7 @@ class SplitColumn:
                 f"split-at must be rising dates or numbers, as {self._where} must hold."
             )
 
-    def split(self, ids: Sequence[str], strata: NDArray[Any]) -> Split:
+    def split(self, ids: Sequence[str]) -> Split:
         """Follow the column. If it leaves no validation rows, draw them from the training rows."""
         values = np.array([self.by_id[id_] for id_ in ids])
         if self._dated:
@@ -91,10 +96,9 @@ class SplitColumn:
                     f"{self._where} leaves too few {SPLIT_NAMES[part]} rows among those in play."
                 )
         if not (split == VALIDATION).any():
-            rows = np.flatnonzero(split == TRAIN)
             share = self._settings.validation_share / (1 - self._settings.test_share)
-            ranked = _shuffled(np.unique(strata[rows], return_inverse=True)[1], self._settings)
-            split[rows[ranked[-max(1, int(share * len(rows))) :]]] = VALIDATION
+            draws = np.where(split == TRAIN, _draws(ids, self._settings.seed, "validation"), np.inf)
+            split[_lowest(draws, share)] = VALIDATION
         return split
 
     def _boundaries(self, dates: NDArray[Any]) -> list[float]:
@@ -116,11 +120,13 @@ def _latest(dates: NDArray[Any], share: float) -> float:
     return float(distinct[1 + np.abs(later - share).argmin()])
 
 
-def _shuffled(strata: NDArray[Any], settings: Settings) -> NDArray[np.int64]:
-    """Order the rows so that any stretch of them holds the same mix of strata."""
-    order = generator(settings.seed, "split").permutation(len(strata))
-    strata, place = strata[order], np.empty(len(strata))
-    for stratum, size in enumerate(np.bincount(strata)):
-        place[order[strata == stratum]] = (np.arange(size) + 0.5) / size
-        place[order[np.argmax(strata == stratum)]] = 0  # every class is trained on
-    return order[np.argsort(place[order], kind="stable")]
+def _draws(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.float64]:
+    """Return a number in [0, 1) for each ID."""
+    prefix = f"{purpose} {seed} ".encode()
+    digests = (hashlib.blake2b(prefix + id_.encode(), digest_size=4).digest() for id_ in ids)
+    return np.asarray(np.frombuffer(b"".join(digests), "<u4") / 2**32)
+
+
+def _lowest(draws: NDArray[np.float64], share: float) -> NDArray[np.bool_]:
+    """Mark the draws under a share, and at least one."""
+    return np.asarray((draws < share) | (np.arange(len(draws)) == draws.argmin()))

@@ -22,6 +22,7 @@ class Target(Record):
     task: Task
     classes: list[str] = []
     positive: str | None = None
+    by_size: bool = False  # whether that class is positive only for being the rarer
     mean: float = 0.0
     deviation: float = 1.0
 

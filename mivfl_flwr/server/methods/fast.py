@@ -1,4 +1,4 @@
-"""The default method: few exchanges, with many local steps in each."""
+"""MI-VFL in few exchanges, with many local steps in each."""
 
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.server.methods.method import Method, Stages

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from mivfl_flwr.config.settings import HeadKind, Settings
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods import server_class
+from mivfl_flwr.methods import FAST_DISCLOSES, server_class
 from mivfl_flwr.models.selection import MaskSampler
 from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.server.stages.explaining import MeasureEffects, Predict, SelectTopK, SelectToward
@@ -18,6 +18,7 @@ Stages = list[Stage[Any]]
 OPTIONAL = {  # the settings that some runs have no use for
     *("head", "rounds", "masked_rounds", "explainer_steps", "label_bounds", "same_row"),
     *("steps", "adversary_weight", "sampler", "contributions", "hinge", "warm_start"),
+    *("label_budget", "min_points"),
 }
 
 
@@ -37,7 +38,10 @@ class Method(ABC):
         """Refuse by name any of the user's own parts that the method has no place for."""
         for name, part in parts.items():
             if part is not None and name not in self.takes:
-                raise MIVFLError(f"The {settings.method} method takes no `{name}`. Use `fast`.")
+                raise MIVFLError(
+                    f"The {settings.method} method takes no `{name}`. Set method to `fast`. "
+                    + FAST_DISCLOSES
+                )
 
     def admit(self, settings: Settings) -> None:  # noqa: B027
         """Refuse what the method cannot do, before any party is asked."""
@@ -51,6 +55,8 @@ class Method(ABC):
         adversarial = {"steps", "same_row"} if settings.suppression == "adversarial" else set()
         noise = {"label_bounds"} if isinstance(settings.label_epsilon, float) else set()
         changed = settings.model_dump(exclude_defaults=True).keys() & OPTIONAL
+        if self.masks and settings.label_epsilon == "off":  # its noise cannot be switched off
+            changed.add("label_epsilon")
         return [
             warning(
                 "ignored",

@@ -1,44 +1,27 @@
-"""The private scorecard: labels are used once, encrypted, and logits are seen only as sums."""
+"""The default method: parties train from noisy sums, and logits are seen only as their sum."""
 
 from mivfl_flwr.config.settings import Settings
-from mivfl_flwr.crypto import label_sums
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.methods import FAST_DISCLOSES
 from mivfl_flwr.server.methods.method import Method, Stages
-from mivfl_flwr.server.stages.notices import WordNotices
-from mivfl_flwr.server.stages.scorecard.explaining import NameWinners, RankSizes, SumPoints
-from mivfl_flwr.server.stages.scorecard.keys import AgreeOnKeys
-from mivfl_flwr.server.stages.scorecard.labels import SumLabelsOnce
-from mivfl_flwr.server.stages.scorecard.rounds import MaskedRounds, ValidateScorecard
+from mivfl_flwr.server.stages.scorecard.explaining import FindShortfalls, SumPoints
+from mivfl_flwr.server.stages.scorecard.rounds import MaskedRounds, SumPads
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 
 
 class Scorecard(Method):
     masks = True
-    settings = {"rounds"}
+    settings = {"rounds", "label_bounds", "label_budget", "min_points"}
 
     def admit(self, settings: Settings) -> None:
         if settings.suppression == "adversarial" or settings.head == "interaction":
             raise MIVFLError(
                 "A scorecard's parties send no embeddings, so it has no interaction head and no "
-                "adversarial suppression."
+                f"adversarial suppression. Set method to `fast`. {FAST_DISCLOSES}"
             )
-        label_sums.library()
 
     def training(self, settings: Settings) -> Stages:
-        return [
-            AgreeOnKeys(),
-            SuppressSharedColumns(one_of_close=True),
-            SumLabelsOnce(),
-            MaskedRounds(),
-            ValidateScorecard(),
-        ]
+        return [SuppressSharedColumns(one_of_close=True), SumPads(), MaskedRounds()]
 
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
-        return [
-            SumPoints(),
-            RankSizes(k),
-            NameWinners(k),
-            RankSizes(adverse=True),
-            NameWinners(adverse=True),
-            WordNotices(),
-        ]
+        return [SumPoints(k), FindShortfalls()]

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.files import LABELS
+from mivfl_flwr.models.privacy import DELTA
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import cutoffs
@@ -75,7 +76,9 @@ def of_any_job(state: State, action: str) -> Metrics:
         "file_dates": {"parties": state.modified},
         "privacy": {
             "alignment": "psi" if alignment.private else "plain",
-            "label_epsilon": model.settings.label_epsilon or "off",
+            "label_epsilon": model.epsilon or model.settings.label_epsilon or "off",
+            "label_delta": DELTA if model.epsilon else None,
+            "label_epsilon_left": model.epsilon_left,
             "parties": {
                 party: terms.model_dump() | {"sketch_key": terms.sketch_key is not None}
                 for party, terms in alignment.terms.items()
@@ -203,7 +206,6 @@ def _evidence(state: State, found: Metrics, truth: NDArray[Any], extras: Extras)
     worth, judged, curve, warnings = parties.describe(model, explained), None, [], []
     if explained.outputs:
         parties.add_worth(worth, model, explained, truth, extras.weights(explained.ids))
-    parties.add_reported_worth(worth, model, state.scorecard.worth)
     if judge and judge.logits:
         alone = faithfulness.from_masks(model, state.training, explained)
         judged = faithfulness.of_reasons(model, judge, truth)

@@ -66,6 +66,7 @@ def notices(state: State) -> pd.DataFrame:
             "feature": [column.reason for column in columns],
             "code": adverse.codes or blank,
             "text": [t or c.reason for t, c in zip(adverse.texts or blank, columns, strict=True)],
+            "effect": adverse.effects,
         }
     )
 

@@ -1,19 +1,22 @@
 """Meet the parties, and agree on the rows."""
 
+import secrets
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from mivfl_flwr.config.settings import Alignment
+from mivfl_flwr.crypto import matching
+from mivfl_flwr.crypto.keys import KEY_BYTES, Key
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import diagnose, diagnose_blindly
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.protocol import psi
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
 from mivfl_flwr.server.state import AlignedRows, State
@@ -47,7 +50,7 @@ class Align(Stage[m.Welcome]):
             method=settings.method,
             masks=self.masks,
             seed=settings.seed,
-            simulation=self.masks and action == "train" and not state.deployed,
+            simulation=self.masks and not state.deployed,
         )
         return dict.fromkeys(state.present, hello)
 
@@ -56,8 +59,8 @@ class Align(Stage[m.Welcome]):
             raise PartyError(
                 party, "To align rows by position, it and the server both need id_column=None."
             )
-        if self.masks and not (reply.nonce and (reply.public_key or state.model.columns)):
-            raise BadReply(party, "It sent no public key, or no nonce.")
+        if self.masks and not reply.public_key:
+            raise BadReply(party, "It sent no public key.")
 
     def absorb(self, state: State, replies: Mapping[str, m.Welcome]) -> bool:
         replies = _without_label_partitions(state, replies)
@@ -90,7 +93,6 @@ class Align(Stage[m.Welcome]):
             terms={party: reply.terms for party, reply in replies.items()},
             worded=[party for party, reply in replies.items() if reply.worded],
             keys={party: r.public_key for party, r in replies.items() if r.public_key},
-            nonces={party: reply.nonce for party, reply in replies.items() if reply.nonce},
         )
         try:
             self.then(state)
@@ -129,19 +131,23 @@ class AlignPrivately(Align):
         return sorted(set(self.wanted or ()))
 
     @cached_property
-    def _question(self) -> psi.Question:
-        return psi.Question(self._ids)
+    def _key(self) -> Key:
+        return Key(secrets.token_bytes(KEY_BYTES))
+
+    @cached_property
+    def _blinded(self) -> matching.Points:
+        return matching.blind([id_.encode() for id_ in self._ids], self._key)
 
     def requests(self, state: State) -> Mapping[str, m.Hello]:
         requests = super().requests(state)
         for hello in requests.values():
-            hello.blinded = self._question.blinded
+            hello.blinded = self._blinded
         return requests
 
     def check(self, state: State, party: str, reply: m.Welcome) -> None:
         super().check(state, party, reply)
         for points, rows in ((reply.reblinded, len(self._ids)), (reply.blinded, reply.rows)):
-            if points is None or points.dtype != np.uint8 or points.shape != (rows, psi.POINT):
+            if points is None or points.dtype != np.uint8 or points.shape != (rows, matching.POINT):
                 raise BadReply(party, "Its blinded IDs are missing or have the wrong shape.")
 
     def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
@@ -150,9 +156,11 @@ class AlignPrivately(Align):
             assert reply.reblinded is not None
             assert reply.blinded is not None
             try:
-                held[party] = self._question.held(reply.reblinded, reply.blinded)
+                theirs = set(matching.keys(matching.reblind(reply.blinded, self._key)).tolist())
             except ValueError as error:
                 raise PartyError(party, f"Its blinded IDs cannot be used: {error}.") from None
+            ours = matching.keys(reply.reblinded).tolist()
+            held[party] = set(compress(self._ids, map(theirs.__contains__, ours)))
             if found := diagnose_blindly(self._ids, len(held[party]), reply.rows, reply.id_shape):
                 notes.append(info("ids", found, party=party))
         return held
@@ -169,7 +177,6 @@ def align(
     """Return the stage for a kind of alignment. Positions are no secret, and need no key."""
     if kind != "psi" or id_column is None:
         return AlignPlainly(wanted, then, rows, masks)
-    psi.library()
     if wanted is None:
         raise MIVFLError(
             "With private alignment the server sees no ID that it does not bring. Name the rows "

@@ -42,7 +42,7 @@ def most_reasons(state: State) -> int:
 def cite(slots: NDArray[np.int64], effects: NDArray[np.float64]) -> AdverseReasons:
     """Keep those of each row's largest adverse effects (n, k) that are large enough to matter."""
     cited = effects >= np.maximum(m.LEAST_ADVERSE, LEAST_SHARE * effects[:, :1])
-    return AdverseReasons(rows=np.nonzero(cited)[0], slots=slots[cited])
+    return AdverseReasons(rows=np.nonzero(cited)[0], slots=slots[cited], effects=effects[cited])
 
 
 class SelectAdverse(Stage[m.Scores]):

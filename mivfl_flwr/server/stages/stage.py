@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import UnionType
 from typing import ClassVar, Generic, TypeVar
 
 from mivfl_flwr.protocol.messages import Request
@@ -16,7 +17,7 @@ class Stage(ABC, Generic[R]):
     """One or more exchanges in which every party sends a reply of type R."""
 
     title: str
-    reply: type[R]
+    reply: type[R] | UnionType
     evaluates: ClassVar[bool] = False  # whether Flower sees it as evaluation
 
     def rounds(self, state: State) -> int:

@@ -1,4 +1,4 @@
-"""The suppression of shared columns: parties encode and sketch theirs, and each counts once."""
+"""The suppression of shared columns: they are matched privately, and each counts once."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,41 +8,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.settings import Settings
+from mivfl_flwr.crypto.matching import POINT
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
-from mivfl_flwr.models import sketches
 from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import contrasts, terms
+from mivfl_flwr.server.likeness import COPY, Likeness, count_bands
 from mivfl_flwr.server.model import Column, ServerModel
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
 from mivfl_flwr.server.state import State, TrainingSet
 from mivfl_flwr.server.texts import TextParties
 
-COPY = 0.99999  # at most 5 of 4,096 bits differ
-CLOSE = 0.98  # distinct columns, such as two months' bills, reach 0.95
-FILL_ALLOWANCE = 0.9  # the most that one column's extra gaps may lower that bar
-GAP_SLACK = 0.012  # gaps can fall on the rows that matter most
 DESCRIPTION = ("name", "type", "read_as", "group", "filled")
 FEWEST_SKETCHED = 10  # rows
 
 
 @dataclass
-class SuppressSharedColumns(Stage[m.Prepared]):
-    """One exchange of sketches. Copies are muted; close columns stay but share a slot."""
+class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
+    """Copies are muted, and close columns stay but share a slot.
+
+    In one exchange the parties encode their rows and blind the bands of their sketches. In a
+    second, each blinds the others' bands again.
+    """
 
     dry: bool = False
     one_of_close: bool = False  # mute close columns at other parties too, so that no slot spans two
 
     title = "Finding shared columns"
-    reply = m.Prepared
+    reply = m.Prepared | m.Reblinded
+
+    def rounds(self, state: State) -> int:
+        return 2
 
     def most_bytes(self, state: State, party: str) -> int:
-        return 64 * MEBIBYTE
+        return 256 * MEBIBYTE
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
         model, training = state.model, state.training
+        if state.round:
+            seed = model.settings.seed
+            return {p: m.Reblind(bands=_others(state, p), seed=seed) for p in state.prepared}
         sketched, settings = _sketched(model.settings, training), model.settings
         excluded = [*settings.exclude, *settings.protected, *filter(None, [settings.weights])]
         return {
@@ -58,7 +65,6 @@ class SuppressSharedColumns(Stage[m.Prepared]):
                 dry=self.dry,
                 partial=model.for_absence,
                 keys=state.alignment.keys,
-                wrapped=state.alignment.wrapped.get(party),
                 adversarial=model.settings.suppression == "adversarial",
                 method=model.settings.method,
                 seed=model.settings.seed,
@@ -68,22 +74,43 @@ class SuppressSharedColumns(Stage[m.Prepared]):
             for party, allowed in state.alignment.terms.items()
         }
 
-    def check(self, state: State, party: str, reply: m.Prepared) -> None:
-        if not 0 < len({feature.name for feature in reply.features}) == len(reply.features):
+    def check(self, state: State, party: str, reply: m.Prepared | m.Reblinded) -> None:
+        if isinstance(reply, m.Reblinded) != bool(state.round):
+            raise BadReply(party, f"Its reply does not answer step {state.step}.")
+        if isinstance(reply, m.Reblinded):
+            sent, got = (
+                {p: (own.dtype, own.shape) for p, own in bands.items()}
+                for bands in (_others(state, party), reply.bands)
+            )
+            if sent != got:
+                raise BadReply(party, "It sent malformed bands.")
+        elif not 0 < len({feature.name for feature in reply.features}) == len(reply.features):
             raise BadReply(party, "It sent no features, or two with one name.")
-        features = reply.features + reply.sketched_exclusions
-        for bits in (bits for f in features for bits in (f.order, f.amounts, f.grouping)):
-            if bits is not None and (bits.dtype, bits.shape) != sketches.LAYOUT:
-                raise BadReply(party, "It sent a malformed sketch.")
+        elif (count := count_bands(reply)) and (
+            reply.bands is None
+            or (reply.bands.dtype, reply.bands.shape) != (np.dtype(np.uint8), (count, POINT))
+        ):
+            raise BadReply(party, "It sent malformed bands.")
 
-    def absorb(self, state: State, replies: Mapping[str, m.Prepared]) -> bool:
+    def absorb(self, state: State, replies: Mapping[str, Any]) -> bool:
+        if not state.round:
+            _check_exclusions(state.model, replies)
+            state.prepared = dict(replies)
+            if any(_others(state, party) for party in replies):
+                return False
+        self._settle(
+            state, state.prepared, Likeness(state.prepared, replies if state.round else {})
+        )
+        state.prepared = {}
+        return True
+
+    def _settle(self, state: State, replies: Mapping[str, m.Prepared], likeness: Likeness) -> None:
         model = state.model
         owners = [party for party, reply in replies.items() for _ in reply.features]
         features = [feature for reply in replies.values() for feature in reply.features]
-        _check_exclusions(model, replies)
         model.excluded = {party: reply.excluded for party, reply in replies.items()}
-        state.notes += _exclusion_notes(replies, owners, features)
-        keepers, muted = group(features, _preferences(model, owners, features))
+        state.notes += _exclusion_notes(replies, owners, likeness)
+        keepers, muted = group(likeness, _preferences(model, owners, features))
         if self.one_of_close:
             muted = [mute or owners[i] != owners[keepers[i]] for i, mute in enumerate(muted)]
         elif model.for_absence:  # a copy stands in where its keeper's party lacks the row
@@ -108,14 +135,21 @@ class SuppressSharedColumns(Stage[m.Prepared]):
             state.notes.append(info("shared", text))
         state.notes += TextParties(model, state.alignment.terms).notes()
         state.training.binned = all(reply.points for reply in replies.values())
-        state.scorecard.points = {party: reply.points for party, reply in replies.items()}
+        state.scorecard.sums = {party: reply.sums for party, reply in replies.items()}
         state.scorecard.digests = {party: reply.digest for party, reply in replies.items()}
-        state.training.contrasts = contrasts.among(features, model)
+        state.training.contrasts = contrasts.among(likeness, model)
         model.k = terms.checked_k(state, model.settings.k)
         for party in replies:
             own = [place for place, i in enumerate(model.positions(party)) if muted[i]]
             state.notify(m.Mute(features=own), party)
-        return True
+
+
+def _others(state: State, party: str) -> dict[str, NDArray[np.uint8]]:
+    """Return the bands that a party is to blind again. One without any matches none."""
+    bands = {
+        p: r.bands for p, r in state.prepared.items() if count_bands(r) and r.bands is not None
+    }
+    return {p: own for p, own in bands.items() if p != party and party in bands}
 
 
 def _sketched(settings: Settings, training: TrainingSet) -> NDArray[np.bool_]:
@@ -143,7 +177,7 @@ def _check_exclusions(model: ServerModel, replies: Mapping[str, m.Prepared]) -> 
 
 
 def _exclusion_notes(
-    replies: Mapping[str, m.Prepared], owners: Sequence[str], features: Sequence[m.Feature]
+    replies: Mapping[str, m.Prepared], owners: Sequence[str], likeness: Likeness
 ) -> list[Note]:
     """Say where exclusions matched, and warn of the copies that stay in the model."""
     notes = [
@@ -152,9 +186,8 @@ def _exclusion_notes(
         if reply.excluded
     ]
     excluded = [(p, gone) for p, reply in replies.items() for gone in reply.sketched_exclusions]
-    close = _compare([*features, *(gone for _, gone in excluded)])[1] if excluded else np.eye(0)
-    for kept, place in np.argwhere(close[: len(features), len(features) :]):
-        (party, gone), name = excluded[place], features[kept].name
+    for kept, place in np.argwhere(likeness.close()[: len(owners), len(owners) :]):
+        (party, gone), name = excluded[place], likeness.features[kept].name
         text = (
             f"column {name!r} says the same as {gone.name!r} at party {party!r}, which is "
             "excluded, and it stays in the model. Exclude it too."
@@ -181,15 +214,14 @@ def _preferences(
     return ranks
 
 
-def group(features: Sequence[m.Feature], preferences: Any = 0) -> tuple[list[int], list[bool]]:
+def group(found: Likeness, preferences: NDArray[np.int64]) -> tuple[list[int], list[bool]]:
     """Return each feature's keeper, and whether it is muted as a copy of another.
 
     The preferred column keeps a group, then the fullest, then the first. A member must resemble the
     keeper itself, so that a chain of neighbours never joins two distinct columns.
     """
-    likeness, close = _compare(features)
-    filled = np.array([feature.filled for feature in features])
-    keepers, muted = list(range(len(features))), [False] * len(features)
+    likeness, close, filled = found.estimates, found.close(), found.filled[: len(preferences)]
+    keepers, muted = list(range(len(filled))), [False] * len(filled)
     leaders: list[int] = []
     live: list[int] = []
     for i in np.argsort(-2 * preferences - filled, kind="stable").tolist():
@@ -202,24 +234,3 @@ def group(features: Sequence[m.Feature], preferences: Any = 0) -> tuple[list[int
         else:
             leaders.append(i)
     return keepers, muted
-
-
-def _compare(features: Sequence[m.Feature]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return how alike each two features are, and whether they are close: (D, D)."""
-    # The likeness of groupings falls about as the square of a correlation.
-    likeness = np.maximum(
-        np.abs(_likeness([feature.order for feature in features])),
-        np.sqrt(_likeness([feature.grouping for feature in features]).clip(0)),
-    )
-    filled = np.array([feature.filled for feature in features]).clip(1e-9)
-    emptier, fuller = np.minimum.outer(filled, filled), np.maximum.outer(filled, filled)
-    bar = CLOSE * np.sqrt(emptier / fuller).clip(FILL_ALLOWANCE) - GAP_SLACK * (emptier < 1)
-    return likeness, likeness >= bar
-
-
-def _likeness(bits: Sequence[sketches.Bits | None]) -> NDArray[np.float64]:
-    """Return estimated correlations (D, D), with zero where a sketch is absent."""
-    likeness = np.zeros((len(bits), len(bits)))
-    if present := {i: sketch for i, sketch in enumerate(bits) if sketch is not None}:
-        likeness[np.ix_([*present], [*present])] = sketches.correlations([*present.values()])
-    return likeness

@@ -14,8 +14,8 @@ from simulations.experiments.tables import ResultTable, means
 CREDIT, DRUG = "credit-card", "drug-persistency"
 HARD_CASES: list[tuple[str, str, Any]] = [
     ("400 rows, 30 columns at a party", DRUG, "small"),
+    ("1,000 rows", CREDIT, "short"),
     ("a class of 1%", CREDIT, "rare"),
-    ("two organisations, --own", CREDIT, "own"),
 ]
 
 
@@ -23,6 +23,9 @@ def privacy(seeds: Seeds) -> list[ResultTable]:
     scorecard, first = (("method", "scorecard"),), seeds(1)[:1]
     cases = {
         "scorecard": [AuditTrial(CREDIT, seed, settings=scorecard) for seed in seeds(3)],
+        "scorecard, a lender and one partner": [
+            AuditTrial(CREDIT, seed, settings=scorecard, case="own") for seed in seeds(3)
+        ],
         "fast": [AuditTrial(CREDIT, seed) for seed in first],
         "fast, ε = 2": [AuditTrial(CREDIT, s, settings=(("label_epsilon", 2),)) for s in first],
         **{
@@ -32,7 +35,7 @@ def privacy(seeds: Seeds) -> list[ResultTable]:
             for name, data, case in HARD_CASES
         },
     }
-    labels = ["auroc", "recovered", "floor", "rare.recovered", "rare.floor"]
+    labels = ["auroc", "labels.training", "labels.retraining"]
     attacks = {
         "training": "server, training",
         "explaining": "server, explaining",
@@ -42,7 +45,7 @@ def privacy(seeds: Seeds) -> list[ResultTable]:
     return [
         ResultTable(
             "Labels",
-            ["test AUROC", "recovered", "floor", "of a rare class", "its floor"],
+            ["test AUROC", "over the floor", "after retrainings"],
             {name: means(trials, labels) for name, trials in cases.items()},
             3,
         ),

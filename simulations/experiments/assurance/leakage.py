@@ -1,5 +1,6 @@
 """`mivfl audit` on public data: by method, and on tables that are hard to protect."""
 
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,12 +21,10 @@ from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial
 
-K = 4
-
 
 @dataclass(frozen=True)
 class AuditTrial(VerticalTrial):
-    case: Literal["whole", "small", "rare", "own"] = "whole"
+    case: Literal["whole", "small", "rare", "own", "short"] = "whole"
 
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         data = self._shaped(self.load(lab))
@@ -39,15 +38,16 @@ class AuditTrial(VerticalTrial):
                 target="label",
                 parties=[*tables],
                 data=[folder / f"{party}.csv" for party in tables],
-                settings=Settings(k=K, label_secret=folder / "secret", **self.chosen(lab)),
+                settings=Settings(label_secret=folder / "secret", **self.chosen(lab)),
             )
             own = config.parties[0] if self.case == "own" else None
             found = audit(config, own, folder / "run", lambda _: None)
             auroc = read_metrics(folder / "run")["test"]["all_features"]["auroc"]
-        rare = {
-            f"rare.{key}": value for key, value in (found["labels"]["rare_class"] or {}).items()
-        }
-        figures: Figures = {"auroc": auroc, "findings": found} | found["labels"] | rare
+        figures: Figures = {"auroc": auroc, "findings": found}
+        for attack in (attack for attack in found["findings"] if not attack["party"]):
+            lead, key = attack["inferred"] - attack["floor"], f"labels.{attack['from']}"
+            figures[key] = max(lead, figures.get(key, 0))
+        figures.setdefault("labels.retraining", figures["labels.training"])
         attacks = {when: [c[when] for c in found["columns"]] for when in ("training", "explaining")}
         for name, columns in (attacks | {"parties": found["between_parties"]}).items():
             table = pd.DataFrame(columns)
@@ -58,12 +58,17 @@ class AuditTrial(VerticalTrial):
 
     def _shaped(self, data: VerticalData) -> VerticalData:
         random, rows = generator(self.seed, self.case), np.arange(len(data.labels))
-        columns, parties = list(data.features.columns), 2 if self.case == "own" else 3
+        columns = list(data.features.columns)
         if self.case == "small":  # 400 rows, with 30 columns at one party and the rest at another
             rows, columns = random.permutation(rows)[:400], random.permutation(columns).tolist()
             hands = [columns[:30], columns[30:40]]
+        elif self.case == "own":  # a lender with the limit and the arrears, and one partner
+            lender = [name for name in columns if re.fullmatch(r"PAY_\d|LIMIT_BAL", name)]
+            hands = [lender, [name for name in columns if name not in lender]]
         else:
-            hands = deal(columns, parties, self.seed)
+            hands = deal(columns, 3, self.seed)
+        if self.case == "short":
+            rows = random.permutation(rows)[:1000]
         if self.case == "rare":  # keep so few of the positive class that it is 1% of the rows
             share = (1 - data.labels.mean()) / 99 / data.labels.mean()
             rows = rows[(data.labels == 0) | (random.random(len(rows)) < share)]

@@ -61,7 +61,7 @@ def clients(held: Mapping[str, pd.DataFrame], folder: Path) -> dict[str, PartyCl
 
 
 def training(data: VerticalData, **settings: Any) -> Training:
-    chosen = Settings(**{"k": data.k, **data.settings, **settings})
+    chosen = Settings(**{"method": "fast", "k": data.k, **data.settings, **settings})
     return Training(label_table(data), "label", tables(data), "id", chosen)
 
 

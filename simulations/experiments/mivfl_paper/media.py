@@ -83,7 +83,7 @@ def reproduce(name: str, lab: Lab) -> None:
         labels, hurry = case.labels, QUICK_SETTINGS if lab.quick else {}
         if lab.quick:
             labels = labels.sample(min(QUICK_ROWS, len(labels)), random_state=0)
-        settings = Settings(k=K, split_column="split", **hurry)
+        settings = Settings(method="fast", k=K, split_column="split", **hurry)
         job = Training(labels, "label", case.parties, "id", settings)
         clients = {
             party: PartyClient(

@@ -58,4 +58,6 @@ class VerticalTrial(Trial):
 
     def chosen(self, lab: Lab) -> dict[str, Any]:
         """Return the settings to train with."""
-        return {"seed": self.seed, **dict(self.settings), **(QUICK_SETTINGS if lab.quick else {})}
+        return {"method": "fast", "seed": self.seed, **dict(self.settings)} | (
+            QUICK_SETTINGS if lab.quick else {}
+        )
