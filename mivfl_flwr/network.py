@@ -23,4 +23,6 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
-        raise MIVFLError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+        raise MIVFLError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+        ) from None

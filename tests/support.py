@@ -11,7 +11,7 @@ import pandas as pd
 
 from mivfl_flwr import PartyClient, Settings
 from mivfl_flwr.local import direct
-from mivfl_flwr.party.policy import SIMULATED
+from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol.transport import CONFIG
 from mivfl_flwr.server.pipelines import Explaining, Training
@@ -24,6 +24,7 @@ BRIEF = {"method": "fast", "rounds": 1, "masked_rounds": 1, "explainer_steps": 1
 QUICK_FLAGS, BRIEF_FLAGS = (
     [f"--{key.replace('_', '-')}={value}" for key, value in own.items()] for own in (QUICK, BRIEF)
 )
+ANY = Policy(methods=None)
 ANY_METHOD = 'methods = ["scorecard", "fast", "paper"]\n'
 DEPLOYED = {**QUICK, "label_epsilon": "off"}
 

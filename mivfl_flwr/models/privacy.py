@@ -46,9 +46,13 @@ def usual_epsilon(columns: int, rows: int) -> float:
     return next((e for e in USUAL_EPSILONS if cost_of(e) >= needed), USUAL_EPSILONS[-1])
 
 
-def bounds(amounts: NDArray[np.float64], cost: float, key: Key) -> tuple[float, float]:
-    """Return bounds that hold all but the outlying amounts, from noisy counts alone.
+def finds_median(rows: int, cost: float) -> bool:
+    """Whether `bounds` can tell, through its noise, none of the rows from half of them."""
+    return rows / 2 > SURE * math.sqrt(HALVINGS / (cost / 2))
 
+
+def bounds(amounts: NDArray[np.float64], cost: float, key: Key) -> tuple[float, float] | None:
+    """Return bounds that hold all but the outlying amounts, or None if noise hides them.
     Half of the cost finds the median. The other half counts the amounts by their side of it and
     their distance, and each bound is the last distance at which a count is surely not noise.
     """
@@ -59,6 +63,8 @@ def bounds(amounts: NDArray[np.float64], cost: float, key: Key) -> tuple[float, 
     noisy = counts + deviation * key.derive("distances").normal(*counts.shape)
     around = np.array([np.convolve(side, np.ones(BULK), "same") for side in noisy])
     bulk, reach = int(around.sum(0).argmax()), []
+    if around[:, bulk].sum() < SURE * deviation * math.sqrt(2 * BULK):
+        return None
     for side, near in zip(noisy, around[:, bulk], strict=True):
         sure = [s for s in np.flatnonzero(side > SURE * deviation) if -BULK < s - bulk < TAIL]
         last = max(sure + [bulk] * int(near >= around[:, bulk].max() / 3), default=-1)

@@ -17,6 +17,8 @@ from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import generator
 
+FEWEST = 20  # rows, below which a description of the columns would describe single people
+
 
 class Preparation:
     def __init__(self, request: m.Prepare, data: PartyData[Any], learner: Learner) -> None:
@@ -28,6 +30,9 @@ class Preparation:
             )
         if directions and request.logits > 1:
             raise MIVFLError(f"With several classes, {option(directions[0])} has no meaning.")
+        for rows in (request.training, request.sketched):
+            if rows is not None and len(set(compress(request.ids, rows))) < FEWEST:
+                raise MIVFLError(f"It describes and trains on no fewer than {FEWEST} rows.")
         self._request, self._data, self._learner = request, data, learner
         self._ids = list(compress(request.ids, request.training))
         self._encoders, self._notes = data.fit_encoders(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from simulations.audit.attacks import Organisations
 from simulations.benchmarks import deployed, explain, rounds, scale
 from simulations.datasets.synthetic import synthetic
 from simulations.experiments.assurance import decisions, faithfulness, leakage
@@ -24,20 +25,24 @@ def test_every_row_fills_its_columns(benchmark, lab):
 def test_rounds_counts_two_exchanges_a_step_and_ends_on_the_runs_own_score(lab):
     plain = rounds.PlainTrial("D2-2", 0).run(lab, {})
     assert [trips for trips, _, _ in plain["curve"][:3]] == [3, 5, 7]
-    assert plain["curve"][0][1] == 2 * 2 * 1150 * 64 * 4
+    assert plain["curve"][0][1] == 2 * 2 * 1138 * 64 * 4
     assert plain["auroc"] > 0.8
     found = rounds.RoundsTrial("D2-2", 0).run(lab, {"auroc": 0.5})
-    assert found["trips"] == 3
+    assert found["trips"] == 4
     data = synthetic("D2-2", 0, 1500)
     run = rounds.federated.train(data, rounds=4, masked_rounds=1, head="additive", judge=False)
     curve = list(rounds._curve(data, rounds=4, head="additive", judge=False))
     assert curve[-1][2] == pytest.approx(run.metrics["test"]["all_features"]["auroc"], abs=1e-4)
 
 
+def first_columns(organisations, every=Organisations._secrets.func):
+    return {party: own[:1] for party, own in every(organisations).items()}
+
+
 def test_the_audit_counts_the_labels_that_randomised_response_keeps(lab, monkeypatch):
-    monkeypatch.setattr("simulations.audit.attacks.infer", lambda *_: 0.0)  # the columns take long
+    monkeypatch.setattr(Organisations, "_secrets", property(first_columns))  # all take long
     found = leakage.AuditTrial("D2-2", 0, settings=(("label_epsilon", 2),)).run(lab, {})
-    assert 0.85 < found["recovered"] < 0.98  # it keeps 88%, and the joint prediction adds some
+    assert 0.95 < found["findings"]["labels"]["recovered"] < 0.995  # an AUROC; it keeps 88%
 
 
 def test_making_the_adverse_reasons_typical_lowers_the_risk(lab):

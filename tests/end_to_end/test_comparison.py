@@ -25,7 +25,7 @@ def test_compare_adds_references_on_the_split_of_the_same_run(
     monkeypatch.setattr(Resources, "cluster", nullcontext)
     monkeypatch.setattr(Resources, "run", as_ray_would)
     flags = [*trained.labels, *trained.parties, "--k=3", "--rounds=8", "--out", tmp_path / "run"]
-    status, text = command("compare", *flags)
+    status, text = command("compare", *flags, "--method=fast")
     assert status == 0, text
     assert "for simulations only" in text
     run = tmp_path / "run"

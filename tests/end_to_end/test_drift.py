@@ -117,7 +117,7 @@ def test_a_copy_of_an_excluded_column_draws_a_warning(tmp_path):
         ({"method": "paper", "rounds": 3, "hinge": True}, ["rounds"]),
         (
             {"method": "scorecard", "masked_rounds": 2, "label_bounds": "0,1"},
-            ["label-bounds", "masked-rounds"],
+            ["masked-rounds"],
         ),
     ],
 )

@@ -9,8 +9,14 @@ import mivfl
 from tests.support import Federation, coin, noise
 
 SETTINGS = {
-    "fast": {"rounds": 9, "masked_rounds": 1, "explainer_steps": 100, "judge": False},
-    "paper": {"steps": 60, "judge": False},
+    "fast": {
+        "method": "fast",
+        "rounds": 9,
+        "masked_rounds": 1,
+        "explainer_steps": 100,
+        "judge": False,
+    },
+    "paper": {"method": "paper", "steps": 60, "judge": False},
     "scorecard": {},
 }
 
@@ -71,9 +77,7 @@ def test_large_effects_have_the_sign_that_rescoring_gives(method, task, toward):
         "regression": signal,
     }[task]
     federation = Federation.of(y, a=a, b=b)
-    model = mivfl.train(
-        federation.labels, "y", federation.tables, k=3, method=method, **SETTINGS[method]
-    )
+    model = mivfl.train(federation.labels, "y", federation.tables, k=3, **SETTINGS[method])
     rows = model.predictions.set_index("id")[:80]
     explained = {
         "regression": None,
@@ -122,7 +126,7 @@ def test_every_reason_is_among_the_rows_largest_effects_and_beats_a_fixed_list()
     fidelity, rows = model.metrics["evidence"]["fidelity"], model.predictions.set_index("id")
     unexplained = rows["other"].var() / rows["prediction"].var()
     assert fidelity["selected"] == pytest.approx(1 - unexplained, abs=0.01)
-    assert fidelity["best_fixed"] == pytest.approx(
-        (sizes[:2] ** 2).sum() / (sizes**2).sum(), abs=0.08
-    )
+    tested = federation.tables["a"].set_index("id").loc[rows.index]
+    two = np.corrcoef(tested[["a0", "a1"]] @ sizes[:2], rows["prediction"])[0, 1] ** 2
+    assert fidelity["best_fixed"] == pytest.approx(two, abs=0.05)
     assert fidelity["selected"] > fidelity["best_fixed"] + 0.1

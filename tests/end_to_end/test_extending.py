@@ -15,7 +15,18 @@ from mivfl_flwr import MIVFLError, Settings
 from strategies import MIVFLStrategy
 from tests.end_to_end.test_effects import SETTINGS, rescored
 from tests.grid import Grid
-from tests.support import BRIEF, BRIEF_FLAGS, Federation, assert_same, coin, example, lenders, noise
+from tests.support import (
+    ANY_METHOD,
+    BRIEF,
+    BRIEF_FLAGS,
+    FAST,
+    Federation,
+    assert_same,
+    coin,
+    example,
+    lenders,
+    noise,
+)
 
 SHORT = BRIEF | {"rounds": 2, "judge": False}
 
@@ -162,10 +173,10 @@ def across_rows(parties, inputs, outputs):
 def test_a_mistake_is_named_before_training_begins(tmp_path, monkeypatch, options, cause):
     monkeypatch.delattr("mivfl_flwr.party.networks.rounds.train")
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "policy.toml").write_text("embeddings = false\nplain-ids = true\n")
+    (tmp_path / "policy.toml").write_text(ANY_METHOD + "embeddings = false\nplain-ids = true\n")
     labels, parties = loans(100)
     with pytest.raises(MIVFLError, match=cause):
-        mivfl.train(labels, "default", parties, **options)
+        mivfl.train(labels, "default", parties, **FAST | options)
 
 
 @pytest.mark.usefixtures("one_fold")

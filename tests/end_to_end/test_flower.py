@@ -20,7 +20,8 @@ pytestmark = pytest.mark.flower
 
 def test_both_engines_give_the_same_result(tmp_path, command):
     labels, parties = lenders().write(tmp_path / 'it\'s a "data", set')
-    flags = [*labels, *parties, "--rounds", 2, "--masked-rounds", 1, "--explainer-steps", 10]
+    flags = [*labels, *parties, "--method=fast", "--rounds=2", "--masked-rounds=1"]
+    flags += ["--explainer-steps=10"]
     local = tmp_path / "local"
     assert command("train", *flags, "--out", local)[0] == 0
     done = mivfl("train", *flags, "--engine", "simulation", "--out", "run", home=tmp_path)

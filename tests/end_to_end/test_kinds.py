@@ -15,7 +15,19 @@ from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.pipelines import Training
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import BRIEF, BRIEF_FLAGS, ROOT, Tap, as_bytes, ask, noise, read, same_output
+from tests.support import (
+    ANY_METHOD,
+    BRIEF,
+    BRIEF_FLAGS,
+    FAST,
+    ROOT,
+    Tap,
+    as_bytes,
+    ask,
+    noise,
+    read,
+    same_output,
+)
 
 TEXT = Reading(text="note")
 FILLER = [f"filler{i}" for i in range(30)]
@@ -43,7 +55,7 @@ def train(folder, labels, parties, policy=SIMULATED, **settings):
         )
         for name, data in parties.items()
     }
-    job = Training(labels, "y", clients, "id", Settings(method="fast", judge=False, **settings))
+    job = Training(labels, "y", clients, "id", Settings(judge=False, **FAST | settings))
     job.run(tap := Tap(clients))
     return job.results(), tap
 
@@ -78,7 +90,9 @@ def test_words_stay_home_padding_is_no_reason_and_a_shared_word_counts_once(tmp_
     tags = tap.replies("a")[-2].tags
     assert len(set(tags)) == len(tags)  # so no word can be followed from row to row
 
-    results, tap = train(tmp_path, labels, parties, Policy(plain_ids=True), k=12, **BRIEF)
+    results, tap = train(
+        tmp_path, labels, parties, Policy(methods=None, plain_ids=True, max_k=None), k=12, **BRIEF
+    )
     assert tap.replies("a")[-2].tags is None
     assert "may count twice" in " ".join(results.metrics["notes"])
 
@@ -144,7 +158,13 @@ def test_the_command_and_a_deployed_party_take_the_documented_networks(tmp_path,
             "network": f"{module}:Strongest",
         },
     ]
-    grid = Grid([node | {"state-dir": str(tmp_path / node["party"])} for node in nodes])
+    (policy := tmp_path / "policy.toml").write_text(ANY_METHOD)
+    grid = Grid(
+        [
+            node | {"state-dir": str(tmp_path / node["party"]), "policy": str(policy)}
+            for node in nodes
+        ]
+    )
     settings = Settings(label_epsilon="off", **BRIEF)
     deployed = MIVFLStrategy(labels, "y", ["a", "b"], settings=settings).start(grid)
     assert deployed.explanations.feature.tolist() == read(run / "explanations.csv").feature.tolist()
@@ -218,7 +238,7 @@ def test_a_mistake_is_named_before_training_begins(monkeypatch, change, options,
     labels, _, images, texts = planted(60)
     parties = {"a": images, "b": texts.assign(**change)}
     with pytest.raises(MIVFLError, match=cause):
-        mivfl.train(labels, "y", parties, **{"reading": {"b": TEXT}} | options)
+        mivfl.train(labels, "y", parties, **FAST | {"reading": {"b": TEXT}} | options)
 
 
 def test_a_random_choice_of_words_is_of_real_words_and_odd_texts_are_remarked_on(tmp_path):

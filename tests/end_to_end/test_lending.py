@@ -123,8 +123,8 @@ def test_an_excluded_columns_values_change_nothing_and_a_slip_is_refused(tmp_pat
 
 
 def test_the_paper_method_scores_rows_that_a_party_lacks(tmp_path):
-    federation = lenders(600)
-    federation.tables["telco"] = federation.tables["telco"][:400]
+    federation = lenders(1200)
+    federation.tables["telco"] = federation.tables["telco"][:800]
     job = federation.job(method="paper", steps=30, absent="score", judge=False)
     job.run(direct(federation.clients(tmp_path)))
     assert job.results().predictions.prediction.notna().all()
@@ -143,5 +143,5 @@ def test_a_split_column_is_followed_and_a_slip_in_it_is_refused():
 def test_a_long_table_is_sampled_down_and_says_so(tmp_path):
     job = lenders().train(tmp_path, most_rows=100, **BRIEF)
     assert 98 <= len(job.state.training.ids) <= 100
-    assert len(job.results().predictions) == 77
-    assert "of the 308 training and validation rows" in " ".join(map(str, job.state.notes))
+    assert len(job.results().predictions) == 80
+    assert "of the 305 training and validation rows" in " ".join(map(str, job.state.notes))

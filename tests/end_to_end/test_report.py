@@ -175,9 +175,12 @@ def test_a_lenders_page_has_decisions_fairness_drift_and_a_record(tmp_path, comm
     [
         ({"labels": None}, False),
         ({"labels": AUDIT["labels"] | {"recovered": 0.805}}, False),
-        ({"labels": AUDIT["labels"] | {"recovered": 0.82}}, True),
+        ({"labels": AUDIT["labels"] | {"recovered": 0.83}}, True),
         ({"labels": None, "between_parties": [ATTACK | {"inferred": 0.64}]}, True),
-        ({"labels": None, "between_parties": [ATTACK, ATTACK, ATTACK | {"inferred": 0.7}]}, False),
+        (
+            {"labels": None, "between_parties": [ATTACK, ATTACK, ATTACK | {"inferred": 0.615}]},
+            False,
+        ),
         ({"labels": None, "between_parties": [ATTACK, ATTACK, ATTACK | {"inferred": 0.75}]}, True),
     ],
 )

@@ -19,7 +19,7 @@ def train(federation, **settings):
 @pytest.fixture(scope="module")
 def card():
     federation = lenders(3000)
-    return federation, train(federation, k=3)
+    return federation, train(federation, k=3, min_points=0)
 
 
 def test_it_learns_and_counts_a_shared_column_once(card):
@@ -82,7 +82,8 @@ def test_amounts_are_learnt_by_one_party_or_twenty(parties):
     model = train(Federation.of(y, **tables), k=2)
     assert model.metrics["test"]["all_features"]["r2"] > 0.93
     rows = model.predictions.set_index("id")
-    total = rows["base"] + model.explanations.groupby("id")["effect"].sum() + rows["other"]
+    listed = model.explanations.groupby("id")["effect"].sum().reindex(rows.index, fill_value=0)
+    total = rows["base"] + listed + rows["other"]
     assert total.to_numpy() == pytest.approx(rows["prediction"])
 
 
@@ -121,24 +122,20 @@ def test_a_direction_holds_for_every_value_and_other_methods_point_here():
     risk = scored.predictions["p_1"]
     assert risk[1:].is_monotonic_increasing
     assert risk[0] > risk[1] + 0.15 < risk[400]
-    cited = grid["arrears"][scored.notices["id"].astype(int)]
+    cited = grid["arrears"][scored.notices.query("effect > 0")["id"].astype(int)]
     assert ((cited == -9) | (cited > np.median(x))).all()
     assert -9 in set(cited)
     with pytest.raises(MIVFLError, match="Set method to scorecard"):
-        mivfl.train(federation.labels, "y", federation.tables, reading=reading)
+        mivfl.train(federation.labels, "y", federation.tables, reading=reading, method="fast")
 
 
 def test_small_wide_rare_and_leaky_tables_draw_warnings():
     random = np.random.default_rng(0)
-    y = np.arange(300) < 40
-    wide = noise(random, 300, "x", 30)
-    assert "too many columns for its 195" in (
-        said := str(train(Federation.of(y, a=wide), rounds=1).metrics["notes"])
-    )
-    assert "smallest class has only 26" in said
-    claims = np.where(np.arange(2000) % 100 == 0, 1000.0, 0) + random.random(2000)
-    model = train(Federation.of(claims, a=noise(random, 2000, "x", 2)), rounds=1)
-    assert "the amounts stand out in only" in str(model.metrics["notes"])
+    wide = Federation.of(np.arange(300) < 40, a=noise(random, 300, "x", 30))
+    assert "likely to cost accuracy" in str(train(wide, rounds=1).metrics["notes"])
+    rare = Federation.of(1000.0 * (np.arange(400) < 3), a=noise(random, 400, "x", 2))
+    with pytest.raises(MIVFLError, match="Set label-bounds"):
+        train(rare, task="regression")
     federation = lenders(2000)
     bank, outcome = federation.tables["bank"], federation.labels.set_index("id")["y"]
     bank["written_off"] = (outcome[bank["id"]] == "default").to_numpy()

@@ -91,7 +91,7 @@ def changed(change):
         (lambda packet: None, "did not answer"),
         (lambda packet: packet[:1], "malformed"),
         (lambda packet: [*packet[:-1], packet[-1] * np.nan], "not finite"),
-        (lambda packet: [packet[0], *(array[1:] for array in packet[1:])], "instead of float32"),
+        (lambda packet: [packet[0], *(array[1:] for array in packet[1:])], "malformed bands"),
         (changed(lambda answer: setattr(answer, "step", 1)), "does not answer step 2"),
         (changed(lambda answer: setattr(answer, "party", "bank")), "does not answer step 2"),
         (changed(lambda answer: setattr(answer, "reply", m.Declined())), "does not answer"),
@@ -141,7 +141,7 @@ def test_another_partys_or_another_runs_model_is_refused(tmp_path):
     model = federation.train(tmp_path, **QUICK).state.model
     with pytest.raises(MIVFLError, match="has no model"):
         federation.explain(tmp_path / "elsewhere", model)
-    saved = [next((tmp_path / party).rglob("*.safetensors")) for party in ("bank", "telco")]
+    saved = [next((tmp_path / party).rglob("party.safetensors")) for party in ("bank", "telco")]
     saved[1].write_bytes(saved[0].read_bytes())
     with pytest.raises(PartyError, match=r"'telco': .* belongs to party 'bank'"):
         federation.explain(tmp_path, model)

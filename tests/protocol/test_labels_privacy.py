@@ -8,6 +8,7 @@ from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.local import direct
 from mivfl_flwr.models import privacy, queries
 from mivfl_flwr.party.data.tables import TableData
+from mivfl_flwr.party.keyring import PartySecret
 from mivfl_flwr.party.learners.scorecard import noisy_sums, unmuted
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
@@ -47,6 +48,8 @@ class View:
     def __init__(self, federation, folder, **settings):
         self.job = federation.job(method="scorecard", rounds=3, **settings)
         self.job.state.model.id, self.job.state.secret = "0" * 16, "00" * 32
+        for party in federation.tables:
+            PartySecret(key=party.encode().hex()).save(folder / party / "secret.safetensors")
         self.job.run(tap := Tap(federation.clients(folder)))
         self.plain, self.sums, self.designs = [], {}, {}
         training = self.job.state.training
@@ -139,8 +142,8 @@ def test_weights_that_follow_the_class_reach_no_party_and_move_only_the_base(tmp
     federation = with_labels("words")
     federation.labels["w"] = np.where(federation.labels["y"] == "default", 1, 10)
     usual, weighted = (
-        View(federation, tmp_path / "a"),
-        View(federation, tmp_path / "b", weights="w"),
+        View(federation, tmp_path / "a", positive="default"),
+        View(federation, tmp_path / "b", positive="default", weights="w"),
     )
     np.testing.assert_equal(usual.sums, weighted.sums)
     assert usual.job.state.model.base[0] - weighted.job.state.model.base[0] > 1.5

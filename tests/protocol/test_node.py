@@ -168,18 +168,9 @@ def test_it_checks_its_file_policy_and_flags_before_it_starts(start, nodes, tmp_
     assert "'march' cannot be used yet" in text
 
 
-def test_a_party_without_the_psi_library_is_told_before_any_run(start, nodes, command, monkeypatch):
-    assert "Warning" not in command("check", nodes[0]["data"])[1]
-    monkeypatch.setitem(sys.modules, "private_set_intersection", None)
-    for text in (command("check", nodes[0]["data"])[1], start()):
-        assert "can take part in no deployed run" in text
-        assert "x86 Linux and Apple silicon" in text
-
-
 def test_its_help_lists_flowers_flags_and_no_warning(tmp_path):
     command = [sys.executable, "-c", "from mivfl.cli.main import main; main()", "node", "--help"]
     environment = offline_environment(tmp_path)
-    del environment["PYTHONWARNINGS"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "--auth-supernode-private-key" in done.stdout

@@ -7,7 +7,7 @@ from flwr.clientapp import ClientApp
 from mivfl_flwr import PartyClient, Settings, add_party
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import DEPLOYED, noise
+from tests.support import ANY, DEPLOYED, noise
 
 datasets = pytest.importorskip("datasets")
 partitioners = pytest.importorskip("flwr_datasets.partitioner")
@@ -35,7 +35,9 @@ def train(partitioner, table, folder):
 
     def party(context):
         number = context.node_config["partition-id"]
-        return PartyClient(number, partitions[number], folder / str(number), id_column=None)
+        return PartyClient(
+            number, partitions[number], folder / str(number), id_column=None, policy=ANY
+        )
 
     add_party(app := ClientApp(), party)
     numbers, settings = range(len(partitions)), Settings(k=1, **DEPLOYED)

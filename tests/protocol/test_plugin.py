@@ -22,7 +22,7 @@ from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.server.pipelines import Explaining
 from simulations.engines.offline import offline_environment
 from tests.grid import Grid
-from tests.support import DEPLOYED, QUICK, ROOT, assert_same, lenders, noise, read
+from tests.support import ANY, DEPLOYED, QUICK, ROOT, assert_same, lenders, noise, read
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
@@ -53,7 +53,7 @@ def test_a_client_fn_whose_table_fails_to_load_sends_no_cell(strategy, tmp_path,
     def load():
         raise error("SECRET")
 
-    app = ClientApp(lambda context: PartyClient("bank", load, tmp_path).to_client())
+    app = ClientApp(lambda context: PartyClient("bank", load, tmp_path, policy=ANY).to_client())
     grid, replies = Grid([{"app": app}]), []
     grid.spoil = lambda message, reply: replies.append(reply) or [reply]
     with pytest.raises(PartyError, match=f"'bank': Loading its table raised {error.__name__};"):
@@ -70,7 +70,7 @@ def test_a_function_loads_a_table_only_in_the_steps_that_need_it(strategy, tmp_p
     def party(context):
         name = context.node_config["party"]
         return PartyClient(
-            name, lambda: loads.append(name) or federation.tables[name], tmp_path / name
+            name, lambda: loads.append(name) or federation.tables[name], tmp_path / name, policy=ANY
         )
 
     add_party(app := ClientApp(), party)
@@ -91,7 +91,9 @@ class Partition:
 def by_position(tmp_path, partitions, labels, id_column=None):
     def party(context):
         number = context.node_config["partition-id"]
-        return PartyClient(number, partitions[number], tmp_path / str(number), id_column=None)
+        return PartyClient(
+            number, partitions[number], tmp_path / str(number), id_column=None, policy=ANY
+        )
 
     add_party(app := ClientApp(), party)
     grid = Grid([{"app": app, "partition-id": number} for number in (1, 0)])
@@ -117,7 +119,7 @@ def own_network(inputs, outputs):
 
 
 def test_a_partys_own_network_is_trained_saved_and_checked(tmp_path):
-    federation = lenders()
+    federation = lenders(800)
 
     def with_network(network):
         bank = PartyClient(
@@ -142,10 +144,10 @@ def test_a_partys_own_network_is_trained_saved_and_checked(tmp_path):
 
 BESIDE = """
 import mivfl, mivfl_flwr, simulations, strategies
-model = mivfl.train("labels.csv", "y", {"bank": "bank.csv"}, rounds=1, explainer_steps=1)
+model = mivfl.train("labels.csv", "y", {"bank": "bank.csv"}, rounds=1)
 model.save("run")
 assert len(mivfl.load("run").explain({"bank": "bank.csv"}).predictions) == 395
-mivfl.MIVFLStrategy("labels.csv", "y", ["bank"], settings=mivfl_flwr.Settings(label_epsilon="off"))
+mivfl.MIVFLStrategy("labels.csv", "y", ["bank"], settings=mivfl_flwr.Settings(k=1))
 assert strategies.MINE and simulations.MINE
 """
 
@@ -156,11 +158,9 @@ def test_all_works_beside_an_apps_own_modules_of_the_same_names(tmp_path):
     for name in ("strategies", "simulations"):
         (tmp_path / f"{name}.py").write_text("MINE = True")
     environment = offline_environment(tmp_path)
-    del environment["PYTHONWARNINGS"]
     command = [sys.executable, "-c", BESIDE]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "Protobuf" not in done.stderr  # of which Flower would warn under openmined-psi's pin
 
 
 def test_a_notebook_model_explains_saves_and_loads(tmp_path, command):

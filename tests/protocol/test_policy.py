@@ -128,15 +128,15 @@ def test_other_columns_and_real_names_never_leave(tmp_path):
 
 
 def test_the_cap_counts_distinct_rows_over_all_of_a_models_runs(tmp_path):
-    with pytest.raises(PartyError, match=r"`max-scored`.*37 test rows"):
+    with pytest.raises(PartyError, match=r"`max-scored`.*33 test rows"):
         FEDERATION.job().run(direct(under(tmp_path, max_scored=30)))
     exchange, job = direct(under(tmp_path, max_scored=40)), FEDERATION.job(**BRIEF)
     job.run(exchange)
     new = [id_ for id_ in IDS if id_ not in job.state.explained.ids]
-    for ids in (new[:3], new[:3] + job.state.explained.ids):
+    for ids in (new[:7], new[:7] + job.state.explained.ids):
         Explaining(job.state.model, ids, None).run(exchange)
     with pytest.raises(PartyError, match="`max-scored`"):
-        Explaining(job.state.model, new[3:4], None).run(exchange)
+        Explaining(job.state.model, new[7:8], None).run(exchange)
 
 
 def test_ids_that_opted_out_are_neither_matched_nor_scored(saved, tmp_path):

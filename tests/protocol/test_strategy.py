@@ -121,7 +121,7 @@ def test_a_short_wait_does_not_cut_off_a_slow_first_answer(nodes, inside_a_run):
         lenders().labels, "y", ["bank", "telco", "bureau"], wait=1, settings=Settings(**DEPLOYED)
     ).start(grid)
     assert clock.now >= 3500
-    assert len({result.stages[turn] for turn in (1, 2, 3)}) == 3  # no step was sent again
+    assert len(grid.sent) == 3 * result.metrics["round_trips"]  # no step was sent again
 
 
 def test_a_partys_warning_is_logged_as_one(strategy, nodes, monkeypatch):

@@ -105,7 +105,7 @@ def test_true_labels_behind_the_same_noisy_ones_change_no_message(tmp_path, task
     messages, scores = [], []
     for place, labels in enumerate([truth, truth.mask(replaced, 1 - truth)]):
         (job := run(labels)[0]).run(tap := Tap(federation.clients(tmp_path / str(place))))
-        messages.append([as_bytes(packets) for packets in tap.sent.values()])
+        messages.append([as_bytes(sent[3:]) for sent in tap.sent.values()])  # after the matching
         scores.append(job.results().metrics["test"])
     assert messages[0] == messages[1]
     assert scores[0] != scores[1]

@@ -72,14 +72,14 @@ def test_a_tiny_class_is_pointed_out():
     assert remark.text.startswith("Class 'tbd' has only 1 row")
 
 
-def test_the_split_is_seeded_and_keeps_the_shares_of_classes():
-    values = np.array([0] * 899 + [1] * 100 + [2])
-    splits = [(one := labels_of(values, seed=seed)).split(one.ids) for seed in (0, 0, 1)]
-    assert np.bincount(splits[0])[[TRAIN, VALIDATION, TEST]].tolist() == [650, 150, 200]
-    assert np.bincount(splits[0][values == 1]).tolist() == [65, 15, 20]
-    assert splits[0][values == 2] == TRAIN
-    assert (splits[0] == splits[1]).all()
-    assert (splits[0] != splits[2]).mean() > 0.3
+def test_the_split_follows_the_seed_and_the_ids_and_not_the_labels_or_other_rows():
+    values = np.arange(10_000) % 10 == 0
+    first, other = labels_of(values), labels_of(values, seed=1)
+    split = first.split(first.ids)
+    assert np.bincount(split)[[TRAIN, VALIDATION, TEST]] == pytest.approx([6500, 1500, 2000], 0.06)
+    assert (split != other.split(first.ids)).mean() > 0.3
+    assert (split == labels_of(values[::-1]).split(first.ids)).all()
+    assert (split[::3] == first.split(first.ids[::3])).all()
 
 
 def test_a_series_is_a_table_and_an_option_keeps_a_class_that_looks_missing():

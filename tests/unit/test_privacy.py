@@ -55,9 +55,17 @@ def test_noisy_bounds_hold_most_amounts_at_any_scale_and_ignore_one_outlier(rows
     for seed in range(20):
         amounts = draw(np.random.default_rng(seed), rows)
         spoilt = np.append(amounts, 1e17)
-        low, high = privacy.bounds(spoilt, privacy.cost_of(8) / 10, Key(b"key").derive(seed))
+        found = (privacy.bounds(spoilt, part, Key(b"key").derive(seed)) for part in (0.23, 1.2))
+        low, high = next(filter(None, found))
         assert ((low <= amounts + 1e-8) & (amounts <= high)).mean() > 0.5
         assert high - low < 2 * np.ptp(amounts)
+
+
+@pytest.mark.parametrize("claims", [0, 5, 30, 60])
+def test_noise_is_never_taken_for_the_bounds(claims):
+    amounts = np.pad(np.random.default_rng(0).lognormal(7, 1, claims), (0, 650 - claims))
+    found = [privacy.bounds(amounts, 0.23, Key(b"key").derive(seed)) for seed in range(50)]
+    assert all(own is None or 100 < own[1] < 1e5 for own in found)
 
 
 def test_the_ledger_adds_up_by_person_and_a_repeated_release_is_free(tmp_path):

@@ -151,10 +151,9 @@ def _with_noise(
 
     The logits decide their noise, so a run that is repeated cannot average it away.
     """
-    key = model.keys.own_key.derive("logits", request.number, digest(logits.astype(np.float32)))
-    deviation, whole = (
-        scorecard.noise_share(len(model.keys.pairs) + 1),
-        reasons.placed(logits, request.masking),
+    whole, parties = reasons.placed(logits, request.masking), len(model.keys.pairs) + 1
+    key = model.keys.own_key.derive(
+        "logits", request.number, parties, digest(whole.astype(np.float32))
     )
-    noisy = whole + deviation * key.normal(*whole.shape)
+    noisy = whole + scorecard.noise_share(parties) * key.normal(*whole.shape)
     return np.asarray(np.rint(noisy * scorecard.FIXED_POINT), np.int64)

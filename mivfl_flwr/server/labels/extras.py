@@ -50,7 +50,7 @@ class Extras:
 
 
 def refuse_telling(weights: NDArray[Any], targets: NDArray[Any]) -> None:
-    """Refuse weights (n,) that give the targets (n, C) away: parties see them in the clear."""
+    """Refuse weights (n,) that give the targets (n, C) away: the noise covers only labels."""
     from scipy import stats
 
     values, bands = np.unique(weights, return_inverse=True)
@@ -63,7 +63,7 @@ def refuse_telling(weights: NDArray[Any], targets: NDArray[Any]) -> None:
     chance = stats.chi2.isf(1e-4 / len(shares), max(1, len(counts) - 1)) / len(weights)
     if max(shares) > max(0.01, min(chance, 0.5)):
         raise MIVFLError(
-            f"The weights explain {max(shares):.0%} of the labels' variance, and parties see them, "
+            f"The weights explain {max(shares):.0%} of the labels' variance, and have no noise, "
             "so they would give the protected labels away. Use weights that do not depend on the "
             "label. To balance classes, move the cut-off instead."
         )

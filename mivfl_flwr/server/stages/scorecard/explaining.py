@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.models.scorecard import POINT, to_points
+from mivfl_flwr.notes import info
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply, expect_masked
@@ -134,6 +135,11 @@ class FindShortfalls(Stage[m.Shortfalls]):
         more = named.cite(np.column_stack(sizes), 1)
         more.rows = np.flatnonzero(wanted)[more.rows]
         explained.adverse = explained.adverse.merged(more)
+        text = (
+            f"{wanted.sum():,} flagged rows had no large adverse reason. The parties were asked "
+            "about those again, and so learnt that they are flagged."
+        )
+        state.notes.append(info("shortfalls", text))
         return True
 
 

@@ -11,16 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.crypto.keys import Key, digest
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.models import privacy
 from mivfl_flwr.models.queries import RESIDUAL_SCALE
-from mivfl_flwr.notes import info
-from mivfl_flwr.server.labels import ledger
+from mivfl_flwr.notes import info, warning
+from mivfl_flwr.server.labels import extras, ledger
 from mivfl_flwr.server.labels.label_noise import Secret
 from mivfl_flwr.server.labels.ledger import Release
 from mivfl_flwr.server.state import State
 
-BOUNDS, MOMENT = 0.1, 0.03  # shares of the cost, for an amount's bounds and for each moment
+BOUNDS = (0.1, 0.5)  # shares of the cost for an amount's bounds: the second if the first fails
+MOMENT = 0.03  # the share for the mean, and for the variance
+MOST_CUT, WIDEST = 0.2, 5  # bounds are bad if they cut more amounts, or span more ranges
 AMOUNTS = 6  # an amount's column needs as much of the budget as this many of a yes/no table
+COSTLY = 50  # the cost times the rows for each column, below which the noise costs much
 HEAVIEST = 3.0  # times the mean: the cap on a row's weight, since the heaviest sets the noise
 # Beside the lasting noise, each step's sums get this much anew, in units of the labels' range.
 # Otherwise two steps' sums would differ by the exact change in the other parties' predictions.
@@ -35,6 +39,8 @@ def plan(state: State) -> None:
     load = sum(live.values()) * (AMOUNTS if regression else model.target.logits)
     model.epsilon = chosen if isinstance(chosen, float) else privacy.usual_epsilon(load, model.rows)
     fit.weights, cost = _weights(state), privacy.cost_of(model.epsilon)
+    if model.target.by_size and model.target.positive != model.target.classes[1]:
+        _turn(state)  # the exact counts chose it
     secret = Secret.open(model.settings.secret_file).key if state.deployed else "simulation"
     books = Books(state, Key(secret.encode()))
     span = _standardise(state, books, cost) if regression else _count_classes(state, books, cost)
@@ -44,11 +50,17 @@ def plan(state: State) -> None:
     for party, columns in live.items():
         # A muted column's sums are noise alone, which would come off another run's.
         muted = [model.columns[i].muted for i in model.positions(party)]
-        sums = (party, fit.digests[party], muted, fit.noise, model.target.positive, fit.bounds)
-        fit.noise_keys[party] = books.release(
-            share * columns, taught.held[party], *sums
-        ).secret.hex()
+        sums = (fit.digests[party], muted, model.target.positive, *map(float, fit.bounds))
+        key = books.release(share * columns, taught.held[party], party, fit.noise, *sums)
+        fit.noise_keys[party] = key.secret.hex()
     fit.step_key = books.secret.derive("steps").secret.hex()
+    if cost * model.rows / load < COSTLY:
+        text = (
+            f"With {model.rows:,} training rows for {sum(live.values())} columns, the noise at "
+            f"ε = {model.epsilon:g} is likely to cost accuracy. More rows, fewer columns or a "
+            "higher label-epsilon would help. `mivfl compare` measures the cost."
+        )
+        state.notes.append(warning("noise", text))
     if state.deployed:
         budget = model.settings.label_budget
         left = model.epsilon_left = ledger.spend(model.settings.secret_file, books.releases, budget)
@@ -109,6 +121,7 @@ def _weights(state: State) -> NDArray[np.float64]:
         pairs, classes = (len(np.unique(x, axis=0)) for x in (np.c_[targets, weights], targets))
         if pairs == classes:
             return np.ones(state.model.rows)
+    extras.refuse_telling(weights, training.targets[training.is_train])
     capped = weights.astype(float).clip(max=HEAVIEST * weights.mean())
     return np.asarray(capped / capped.mean())
 
@@ -117,8 +130,6 @@ def _count_classes(state: State, books: Books, cost: float) -> float:
     """Release the classes' shares, and return how far one label can move a row's targets."""
     target, training, fit = state.model.target, state.training, state.scorecard
     span, least = math.sqrt(min(2, target.logits)), 0.5 / state.model.rows
-    if target.by_size and target.positive != target.classes[1]:  # which the exact counts chose
-        _turn(state)
     mean = _mean(state, books, MOMENT * cost, span, training.targets, target.positive)
     if target.by_size and mean[0] > 0.5:
         mean = 1 - mean
@@ -138,9 +149,7 @@ def _turn(state: State) -> None:
 def _standardise(state: State, books: Books, cost: float) -> float:
     """Release an amount's bounds, mean and deviation, and return its range in deviations."""
     target, training, fit = state.model.target, state.training, state.scorecard
-    if not (bounds := state.model.settings.label_bounds):
-        key = books.release(BOUNDS * cost, None, "bounds")
-        bounds = privacy.bounds(training.targets[training.is_train, 0], BOUNDS * cost, key)
+    bounds = state.model.settings.label_bounds or _bounds(state, books, cost)
     low, width = bounds[0], bounds[1] - bounds[0]
     shares = (training.targets.clip(low, bounds[1]) - low) / width
     mean = _mean(state, books, MOMENT * cost, 1, shares, "mean", bounds).clip(0, 1).item()
@@ -153,6 +162,21 @@ def _standardise(state: State, books: Books, cost: float) -> float:
     training.targets = (training.targets - target.mean) / target.deviation
     fit.mean, fit.bounds = np.zeros(1), (-mean / deviation, (1 - mean) / deviation)
     return 1 / deviation
+
+
+def _bounds(state: State, books: Books, cost: float) -> tuple[float, float]:
+    amounts = state.training.targets[state.training.is_train, 0]
+    advice = "Set label-bounds to the lowest and highest amount that you expect."
+    for part in (share * cost for share in BOUNDS):
+        if part < BOUNDS[-1] * cost and not privacy.finds_median(len(amounts), part):
+            continue
+        if found := privacy.bounds(amounts, part, books.release(part, None, "bounds")):
+            cut = (amounts != amounts.clip(*found)).mean()
+            if cut > MOST_CUT or np.ptp(found) > WIDEST * np.ptp(amounts):
+                text = f"The bounds that were found under noise fit the amounts badly. {advice}"
+                state.notes.append(warning("label-bounds", text))
+            return found
+    raise MIVFLError(f"Too few amounts differ for their range to be found under noise. {advice}")
 
 
 def _mean(

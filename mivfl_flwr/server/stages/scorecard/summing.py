@@ -35,4 +35,4 @@ class Summing:
 
     @cached_property
     def _order(self) -> NDArray[np.int64]:
-        return self.key.derive("order").permutation(len(self.rows.ids))
+        return self.key.derive("order", self.rows.ids).permutation(len(self.rows.ids))
