@@ -10,9 +10,9 @@ from pandas.api.types import is_scalar
 from mivfl_flwr.config.files import LABELS, FileOptions
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.io.tables.cells import as_numbers, fold
+from mivfl_flwr.io.tables.cells import fold
+from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.ids import canonical
-from mivfl_flwr.io.tables.notation import ColumnReader
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.party.data.images import ImageData
 from mivfl_flwr.party.data.opening import kind_of
@@ -122,5 +122,5 @@ def cells(source: Source, file: FileOptions, ids: pd.Index, names: list[str]) ->
     for name in filter(table.has, names):
         column = ColumnReader(table, name)
         numeric = column.kind() == "numeric"
-        columns[name] = as_numbers(column.plain("numeric").cells) if numeric else column.cells
+        columns[name] = column.parsed("numeric").numbers if numeric else column.cells
     return pd.DataFrame(columns, pd.Index(table.ids(file.id))).reindex(ids)

@@ -6,6 +6,9 @@ from typing import Literal, Self
 
 from mivfl_flwr.records import Record
 
+BROKEN = "broken"  # the kind of a note on a column that is unfit for decisions
+CHANGES = (BROKEN, "drift")  # the kinds of notes on how data differs from training
+
 
 class Note(Record):
     """A remark or a warning. A party's notes reach the server, so they quote no cell and no ID.

@@ -176,8 +176,12 @@ def explain(
         str | None, typer.Option(help="A column of --labels with weights. Default: as trained.")
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Stop if a column has changed since training.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--strict/--no-strict",
+            help="Stop also at a shifted column, or not even at a broken one.",
+        ),
+    ] = None,
     engine: EngineFlag = "local",
     overwrite: Overwrite = False,
     *,

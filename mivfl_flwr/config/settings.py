@@ -168,8 +168,10 @@ class Settings(Choices):
     min_points: int = Field(
         DEFAULT_MIN_POINTS, ge=0, description="The smallest effect that a scorecard names."
     )
-    strict: bool = Field(
-        False, description="When explaining: a column that has changed since training is an error."
+    strict: bool | None = Field(
+        None,
+        description="When explaining: unset, a broken column stops the scoring and a shifted one "
+        "warns. True stops at both, and false at neither.",
     )
     steps: int = Field(
         400, ge=1, description="Paper method: most mini-batches in pre-training and in the game."

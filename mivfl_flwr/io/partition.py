@@ -7,7 +7,7 @@ import pandas as pd
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import Cells
-from mivfl_flwr.io.tables.notation import ColumnReader
+from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.seeds import generator
 
@@ -38,7 +38,7 @@ def partition(
     frame = pd.DataFrame({name: _portable(table, name) for name in (target, *features)})
     if key:
         table.ids(id_column or "id")
-        frame[key] = table.frame[key].to_numpy()
+        frame[key] = np.column_stack([*map(table.cells, key)])
     else:
         key, frame["id"] = ["id"], np.arange(1, len(frame) + 1)
     if parties < 1 or overlap < 0 or parties + overlap > len(features):
@@ -59,9 +59,7 @@ def _portable(table: Table, name: str) -> Cells:
     """Write numbers plainly, since a column's new neighbours may not show its decimal mark."""
     column = ColumnReader(table, name)
     coded = name in map(table.find, table.reading.categorical)
-    return (
-        column.plain("numeric").cells if not coded and column.kind() == "numeric" else column.cells
-    )
+    return column.plain_cells() if not coded and column.kind() == "numeric" else column.cells
 
 
 def demo_tables(parties: int) -> tuple[pd.DataFrame, list[pd.DataFrame]]:

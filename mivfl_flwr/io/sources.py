@@ -1,11 +1,13 @@
 """Where a table comes from. This module is light: every step of a party imports it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 from mivfl_flwr.config.locations import is_url
+from mivfl_flwr.errors import MIVFLError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,3 +32,21 @@ def modified(source: Source | None) -> str | None:
     files = [Path(source), *Path(source).rglob("*")]
     latest = max(file.stat().st_mtime for file in files if file.exists())
     return datetime.fromtimestamp(latest, UTC).isoformat()
+
+
+def version_of(source: object) -> tuple[Any, ...]:
+    """Return what changes when a file is replaced, even by one with the same date."""
+    if not isinstance(source, str | Path) or not (path := Path(source)).exists():
+        return ()
+    status, parts = path.stat(), modified(path) if path.is_dir() else None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, parts
+
+
+@contextmanager
+def unchanged(name: str, source: object, version: object) -> Iterator[None]:
+    """Refuse whatever was read, or failed, if the file is no longer that version."""
+    try:
+        yield
+    finally:
+        if version_of(source) != version:
+            raise MIVFLError(f"{name} changed while it was read. Try again once it is whole.")

@@ -6,9 +6,13 @@ read that person's band in every column, so by default it hears only of a crosse
 
 import logging
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from mivfl_flwr.notes import Note, warning
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.notes import BROKEN, Note, warning
+from mivfl_flwr.party.encoders.columns import Encoder, Numeric
 from mivfl_flwr.party.encoders.profiles import BANDS, SHIFTED
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy
@@ -16,9 +20,12 @@ from mivfl_flwr.protocol.messages import ColumnDrift
 
 if TYPE_CHECKING:
     from mivfl_flwr.party.data.base import PartyData
+    from mivfl_flwr.party.data.tables import TableData
 
 FEWEST_CHECKED = 50  # rows, below which a summary of a column would describe single people
+MOST_CHECKED = 100_000  # rows that stand for a longer batch
 GONE_MISSING, UNSEEN = 0.1, 0.1  # changes in a column's shares that draw a warning
+NO_CHANCE = 1e-6  # a probability that is too small to explain anything
 
 logger = logging.getLogger(__name__)
 
@@ -28,30 +35,54 @@ def checks_of(
 ) -> dict[str, Any]:
     """Return a reply's notes and drift. Cells that cannot be read are an error in any batch."""
     notes = data.notes(model.encoders, ids)
-    if len(set(ids)) < FEWEST_CHECKED:
-        return {"notes": [] if data.kind == "a table" else notes}
-    figures, chance = data.drift(model.encoders, ids), 1 / len(ids) + 1 / (model.rows or math.inf)
+    if not model.columns:
+        return {"notes": notes}
+    checked = list(dict.fromkeys(ids[:: 1 + len(ids) // MOST_CHECKED]))
+    if len(checked) < FEWEST_CHECKED:
+        return {"notes": []}
+    figures = (table := cast("TableData", data)).drift(model.columns, checked)
     for encoder, found in zip(model.columns, figures, strict=True):
-        logger.info("Drift over %d rows: %s", len(ids), found)
-        notes += _warnings(encoder.name, found, encoder.missing_share, chance, told=policy.drift)
+        logger.info("Drift over %d rows: %s", len(checked), found)
+        notes += _warnings(encoder, found, table.values(encoder, checked), told=policy.drift)
     return {"notes": notes, "drift": figures if policy.drift else []}
 
 
+def broken_columns(data: "TableData", encoders: list[Encoder]) -> list[Note]:
+    """Check a whole file, as a service does when it loads one. The notes hold no figure."""
+    data.encode(encoders, [])  # which reads every column, however few the rows
+    if len(ids := data.ids(MOST_CHECKED)) < FEWEST_CHECKED:
+        return []
+    return [
+        note
+        for encoder, found in zip(encoders, data.drift(encoders, ids), strict=True)
+        for note in _warnings(encoder, found, data.values(encoder, ids), told=False)
+        if note.kind == BROKEN
+    ]
+
+
 def _warnings(
-    name: str, found: ColumnDrift, then: float, chance: float, *, told: bool
+    encoder: Encoder, found: ColumnDrift, values: NDArray[np.float64], *, told: bool
 ) -> list[Note]:
-    """Warn if a column has changed by more than chance explains. `then` was its missing share."""
-    if abs(found.missing - then) > GONE_MISSING + 3 * math.sqrt(then * (1 - then) * chance):
-        way = f"is missing far {'more' if found.missing > then else 'less'} often than"
-        figure = f"is missing in {found.missing:.0%} of the rows, against {then:.0%}"
+    """Warn if a column has changed by more than chance explains, and say if it is broken."""
+    known, profile, kind = values[~np.isnan(values)], encoder.profile, BROKEN
+    then, chance = encoder.missing_share, 1 / len(values) + 1 / (encoder.rows or math.inf)
+    rise, noise = found.missing - then, 3 * math.sqrt(then * (1 - then) * chance)
+    missing = f"is missing in {found.missing:.0%} of the rows, against {then:.0%}"
+    if rise > GONE_MISSING + noise or (found.missing == 1 and then ** (1 / chance) < NO_CHANCE):
+        way, figure = "is missing far more often than", missing
     elif found.unseen > UNSEEN + 3 * chance:
         way = "has many cells in categories or ranges that were not"
         figure = f"has {found.unseen:.0%} of its cells in categories or ranges that were not"
+    elif profile and profile.chance_of_constant(known, encoder.rows) < NO_CHANCE:
+        way = figure = "has a single value, where it varied"
+    elif profile and isinstance(encoder, Numeric) and not encoder.dates and profile.dwarfs(known):
+        way = figure = "varies far less, as if in another unit, than"
+    elif -rise > GONE_MISSING + noise:
+        kind, way, figure = "drift", "is missing far less often than", missing
     elif (found.stability or 0) > SHIFTED + 3 * BANDS * chance:
-        way = "has shifted from its values"
+        kind, way = "drift", "has shifted from its values"
         figure = f"has a stability index of {found.stability:.2f} against its values"
     else:
         return []
-    return [
-        warning("drift", f"column {name!r} {figure if told else way} in training.", column=name)
-    ]
+    text = f"column {encoder.name!r} {figure if told else way} in training."
+    return [warning(kind, text, column=encoder.name)]

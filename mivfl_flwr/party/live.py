@@ -17,9 +17,10 @@ import torch
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.sources import version_of
 from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.party.client import PartyClient
-from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable, version_of
+from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.learners.learner import Learner
 from mivfl_flwr.party.model import PartyModel

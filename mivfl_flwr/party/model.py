@@ -42,8 +42,18 @@ class PartyModel(Stored):
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> None:
-        if version == 2 and fields.get("keyring"):
+        if version != 2:
+            return
+        if fields.get("keyring"):
             del fields["keyring"]["common"]
+        for column in fields["encoders"] if isinstance(fields["encoders"], list) else ():
+            column["rows"] = fields.get("rows", 0)
+            if column["type"] == "numeric":
+                mean, middle = column["mean"], column.pop("middle", None)
+                column["median"] = mean if middle is None else middle
+                # Only 0 and 1 give this clipped range together with this variance.
+                two_valued = abs(column["deviation"] ** 2 - mean * (1 - mean)) < 1e-9
+                column["is_flag"] = two_valued and (column["low"], column["high"]) == (-2, 3)
 
     @property
     def keys(self) -> Keyring:

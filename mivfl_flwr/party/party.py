@@ -35,9 +35,6 @@ if TYPE_CHECKING:
     from mivfl_flwr.party.data.wording import ReasonTexts
 
 
-LONG_TABLE = 500_000  # rows, from which a party waits for the others without its table in memory
-
-
 @dataclass
 class Party:
     """A party's name, tables, state folder, and how it computes."""
@@ -79,10 +76,7 @@ class Party:
                     "from the seed. Set `labels` and `target` in the run config, and no `data`."
                 )
             case m.Hello():
-                welcome = self._welcome(instruction, request, state)
-                if request.action == "train" and welcome.rows >= LONG_TABLE:
-                    self._close_file(instruction)
-                return welcome
+                return self._welcome(instruction, request, state)
             case _ if isinstance(request, m.ExplainingRequest):
                 return self._explain(instruction, request, state)
             case _ if state.finished:

@@ -10,6 +10,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.results import Results, read_json
 from mivfl_flwr.io.storage import write_atomically
 from mivfl_flwr.io.tables.writing import read_csv
+from mivfl_flwr.notes import CHANGES
 from mivfl_flwr.report import disclosure, lookup, predictions, reasons, record, verdict, wording
 from mivfl_flwr.report.charts import Chart
 from mivfl_flwr.report.overlays import Overlays
@@ -93,7 +94,7 @@ def _drift(results: Results) -> list[dict[Any, Any]]:
     if (table := results.drift) is None or table.empty:
         return []
     notes = results.metrics["note_details"]
-    warned = [(note["party"], note["column"]) for note in notes if note["kind"] == "drift"]
+    warned = [(note["party"], note["column"]) for note in notes if note["kind"] in CHANGES]
     table = table.assign(warned=pd.MultiIndex.from_frame(table[reasons.KEY]).isin(warned))
     table = table.sort_values(["warned", "stability"], ascending=False).head(MOST_COLUMNS)
     return table.astype(object).where(table.notna(), None).to_dict("records")

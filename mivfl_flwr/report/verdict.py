@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from mivfl_flwr.notes import CHANGES
 from mivfl_flwr.report import disclosure, wording
 from mivfl_flwr.report.wording import SCORES, Metrics, number, percent, span
 
@@ -33,13 +34,13 @@ def findings(
 
 
 def drift_warnings(metrics: Metrics) -> list[str]:
-    return [_worded(note) for note in _warned(metrics) if note["kind"] == "drift"]
+    return [_worded(note) for note in _warned(metrics) if note["kind"] in CHANGES]
 
 
 def warnings(metrics: Metrics) -> list[str]:
     """List all that is wrong, but for drift, which is shown before all else."""
     found = [warning["text"] for warning in metrics.get("evidence", {}).get("warnings", [])]
-    return found + [_worded(note) for note in _warned(metrics) if note["kind"] != "drift"]
+    return found + [_worded(note) for note in _warned(metrics) if note["kind"] not in CHANGES]
 
 
 def _warned(metrics: Metrics) -> list[Metrics]:

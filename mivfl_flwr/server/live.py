@@ -105,8 +105,7 @@ class LiveExplaining(Explaining):
         }
         if self.state.explained.ids:
             self.run(exchange)
-            if self._strict:
-                self._drift()
+            self._require_fit_data()
             _fill(lines, self.state)
         return lines
 

@@ -23,7 +23,7 @@ from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.models.own_head import HeadNetwork, probe
 from mivfl_flwr.models.selection import MaskSampler
-from mivfl_flwr.notes import Note, info
+from mivfl_flwr.notes import BROKEN, CHANGES, Note, info
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
@@ -226,7 +226,7 @@ class Explaining(Job):
         wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
         k = None if k is None else model.checked_k(k)
         self._requested, self._outcomes = wanted is not None, outcomes
-        self._strict = settings.strict or model.settings.strict
+        self._strict = model.settings.strict if settings.strict is None else settings.strict
         if settings.decides:
             cutoffs.require_two_classes(settings, model.target)
             model = model.model_copy(update={"cutoff": cutoffs.chosen(settings, model.cutoffs)})
@@ -256,13 +256,17 @@ class Explaining(Job):
     def _drift(self) -> pd.DataFrame:
         """Say how the columns have moved since training, and warn of it or refuse."""
         state = self.state
-        moved = drift.of_columns(state.model, state.explained)
-        warnings = [note for note in state.notes if note.kind == "drift"]
-        if warnings and self._strict:
-            causes = " ".join(f"Party {note.party!r}: {note.text}" for note in warnings)
-            raise MIVFLError(f"Nothing was scored, since `strict` is set. {causes}")
+        self._require_fit_data()
+        warnings = [note for note in state.notes if note.kind in CHANGES]
         state.notes = warnings + [note for note in state.notes if note not in warnings]
-        return moved
+        return drift.of_columns(state.model, state.explained)
+
+    def _require_fit_data(self) -> None:
+        stops = {None: (BROKEN,), True: CHANGES, False: ()}[self._strict]
+        if found := [note for note in self.state.notes if note.kind in stops]:
+            causes = " ".join(f"Party {note.party!r}: {note.text}" for note in found)
+            why = "`strict` is set" if self._strict else "data is broken (--no-strict overrides)"
+            raise MIVFLError(f"Nothing was scored, since {why}. {causes}")
 
     @staticmethod
     def _take_all(state: State) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mivfl_flwr.notes import CHANGES
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.drift import FEWEST_CHECKED, checks_of
 from mivfl_flwr.party.encoders.columns import Encoder
@@ -114,7 +115,7 @@ class Organisations:
         said = {e.name: np.full((len(run.rows), 4), np.nan) for e in model.columns}
         for number, (place, id_) in enumerate(zip(places, ids, strict=False)):
             checks = checks_of(run.tables[party], model, [*batch, id_], policy)
-            warned = {note.column for note in checks["notes"] if note.kind == "drift"}
+            warned = {note.column for note in checks["notes"] if note.kind in CHANGES}
             for encoder in model.columns:
                 said[encoder.name][place] = (encoder.name in warned, 0, 0, 0)
             for found in checks.get("drift", ()):

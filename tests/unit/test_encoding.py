@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mivfl_flwr import MIVFLError
+from mivfl_flwr import MIVFLError, Policy
 from mivfl_flwr.io.tables.cells import as_numbers
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.encoders.columns import fit_categories, fit_numbers
@@ -18,7 +18,8 @@ def encode(encoder, values):
 
 def dataset(**columns):
     frame = pd.DataFrame(columns)
-    return TableData(frame.assign(id=range(len(frame))), "id"), [str(i) for i in range(len(frame))]
+    data = TableData(frame.assign(id=range(len(frame))), "id", None, Policy(drift=True))
+    return data, [str(i) for i in range(len(frame))]
 
 
 def test_numbers_are_standardised_and_a_missing_one_is_flagged():

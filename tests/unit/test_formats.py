@@ -19,16 +19,15 @@ import mivfl
 from mivfl_flwr import MIVFLError, Policy, Reading, Settings
 from mivfl_flwr.io.sources import modified
 from mivfl_flwr.io.tables import compression, delimited
-from mivfl_flwr.io.tables.cells import as_numbers, is_stray
+from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.frames import require_same_order
 from mivfl_flwr.io.tables.limits import LIMITS
-from mivfl_flwr.io.tables.notation import ColumnReader
-from mivfl_flwr.io.tables.plain import Plain
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.report import terminal
 from mivfl_flwr.server.labels.labels import Labels
 from tests.support import BRIEF, lenders
+from tests.unit.test_tables import as_lists
 from tests.unit.test_twins import CLEAN, ROWS, csv, saved, understood
 
 
@@ -157,7 +156,7 @@ def test_an_id_that_parquet_keeps_as_a_range_is_found(file):
 
 def numbers(source, name="x"):
     column = ColumnReader(Table.read(source), name)
-    return column.plain(column.kind()).numbers.tolist()
+    return column.parsed(column.kind()).numbers.tolist()
 
 
 def test_a_far_date_from_spark_keeps_its_year(tmp_path):
@@ -250,7 +249,7 @@ def test_accents_far_down_a_file_are_read(file, monkeypatch, encoding, chunk):
 def test_a_small_parquet_file_cannot_evade_the_size_limit(tmp_path, monkeypatch, options, kind):
     table = pa.table({"x": pa.array([b"a" * 1000] * 1000, pa.binary()).cast(kind)})
     parquet.write_table(table, tmp_path / "t", store_schema=False, **options)
-    assert len(Table.read(tmp_path / "t").frame) == 1000
+    assert len(Table.read(tmp_path / "t").lines) == 1000
     monkeypatch.setitem(LIMITS, "bytes once decompressed", 500_000)
     with pytest.raises(MIVFLError, match="bytes once decompressed"):
         Table.read(tmp_path / "t")
@@ -272,7 +271,7 @@ def outcome(path):
         table = Table.read(path, key="id")
     except MIVFLError as error:
         return str(error)
-    return table.frame.to_dict("split"), table.notes
+    return as_lists(table), table.lines.tolist(), table.notes
 
 
 CELLS = st.sampled_from(["", "1", "é", "id", "a", "Total", '"q,"', '"', " 2", "'=", "\t", '"\n"'])
@@ -293,9 +292,18 @@ def test_arrow_reads_just_what_python_reads(tmp_path_factory, rows, block, end):
 
 @given(st.lists(st.floats().map(repr) | st.text("019.e+-_ nNaAifx()", max_size=5), min_size=1))
 def test_arrow_finds_the_numbers_that_python_finds(texts):
-    plain = Plain.of(cells := np.array(texts, object), None, "")
-    np.testing.assert_array_equal(plain.numbers, as_numbers(cells))
-    np.testing.assert_array_equal(plain.stray, is_stray(cells, as_numbers(cells)))
+    def outcome():
+        table = Table.read(pd.DataFrame({"x": texts}))
+        try:
+            parsed = ColumnReader(table, "x").parsed("numeric")
+        except MIVFLError as error:
+            return str(error)
+        return parsed.numbers, parsed.faults
+
+    quick = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ColumnReader, "_bare", lambda *_: None)
+        np.testing.assert_equal(quick, outcome())
 
 
 @given(st.lists(st.floats(allow_nan=False) | st.integers(-(10**17), 10**17).map(float), min_size=1))

@@ -11,6 +11,10 @@ from mivfl_flwr.io.tables.table import Table, read_ids
 from mivfl_flwr.io.tables.writing import write_csv
 
 
+def as_lists(table):
+    return {name: list(table.cells(name)) for name in table.readers}
+
+
 @pytest.fixture
 def file(tmp_path):
     def write(content, name="t.csv"):
@@ -99,7 +103,7 @@ def test_any_file_is_read_or_refused_with_our_own_error(tmp_path_factory, conten
     except MIVFLError as error:
         assert str(path) in str(error)  # noqa: PT017
     else:
-        assert table.frame.map(type).eq(str).all(axis=None)
+        assert {type(cell) for cells in as_lists(table).values() for cell in cells} == {str}
 
 
 NAMES = st.text("abcé ,;", min_size=1, max_size=6).map(lambda name: f"x{' '.join(name.split())}x")
@@ -123,7 +127,7 @@ def test_any_dialect_gives_back_its_cells(
     path = tmp_path_factory.getbasetemp() / "dialect"
     frame.to_csv(path, index=False, sep=separator, encoding=encoding, lineterminator=ending)
     assume(separator != " " or all(map(all, rows)))  # a run of spaces is one separator
-    assert Table.read(path, key="id").frame.to_dict("list") == frame.to_dict("list")
+    assert as_lists(Table.read(path, key="id")) == frame.to_dict("list")
 
 
 @pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet", "xlsx"])
@@ -131,7 +135,7 @@ def test_any_dialect_gives_back_its_cells(
 def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, form, limit):
     frame, path = pd.DataFrame({"id": range(30), "a": 1, "b": 2}), tmp_path / f"t.{form}"
     {"parquet": frame.to_parquet, "xlsx": frame.to_excel}.get(form, frame.to_csv)(path, index=False)
-    assert len(Table.read(path).frame) == 30
+    assert len(Table.read(path).lines) == 30
     monkeypatch.setitem(LIMITS, limit, {"rows": 29, "columns": 2}.get(limit, 89))
     with pytest.raises(MIVFLError, match=f"more than .* {limit}, which is the limit"):
         Table.read(path)

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mivfl_flwr import MIVFLError, Reading
+from mivfl_flwr import MIVFLError, Policy, Reading
 from mivfl_flwr.io.tables.limits import LIMITS
 from mivfl_flwr.io.tables.spellings import date_meanings, number_meanings
 from mivfl_flwr.party.data.tables import TableData
@@ -36,7 +36,7 @@ EUROPEAN = str.maketrans(".,", ",.")
 
 def understood(source, key="id", **options):
     """Return all that training sees of a table: its IDs, and its features' inputs."""
-    data = TableData(source, key, Reading(**options))
+    data = TableData(source, key, Reading(**options), Policy(drift=True))
     encoders, _ = data.fit_encoders(data.ids(), "y")
     assert data.notes(encoders, data.ids()) == []
     return (

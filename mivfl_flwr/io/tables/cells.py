@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,15 @@ MISSING = frozenset(
     | {"(blank)", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!"}
 )
 # These can name a category, so they mean "missing" only among numbers or dates.
-NO_AMOUNT = frozenset({"-", "--", "\u2013", "\u2014", ".", "none", "nil", "missing", "unknown"})
+NO_AMOUNT = frozenset(
+    {"-", "--", "\u2013", "\u2014", ".", "none", "nil", "missing", "unknown"}
+    | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz_"}  # of Stata and SAS
+)
+YES_NO = {
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "ja", "oui", "sí", "si", "wahr", "vrai"), 1),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "nein", "non", "falsch", "faux"), 0),
+    **{"\x01": 1, "b'1'": 1, "b'0'": 0, r"b'\x01'": 1, r"b'\x00'": 0},  # MySQL's BIT(1), exported
+}
 HUGE = 1e100  # beyond this a number stands for infinity, and its square would overflow
 
 # Marks that turn text round as it is shown, so that one name can pass for another.
@@ -62,12 +69,13 @@ def as_numbers(cells: Cells) -> NDArray[np.float64]:
     >>> as_numbers(np.array(["1.5", " 2e3", "", "abc", "1_2"], object)).tolist()
     [1.5, 2000.0, nan, nan, nan]
     """
-    return bounded(_parse(cells))
+    return bounded(mapped(_number, cells, np.float64))
 
 
-def bounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+def bounded(numbers: NDArray[Any]) -> NDArray[Any]:
     """Take a huge number for infinity."""
-    return np.where(abs(numbers) > HUGE, np.copysign(np.inf, numbers), numbers)
+    huge = abs(numbers) > np.float64(HUGE)
+    return np.where(huge, np.copysign(np.inf, numbers), numbers) if huge.any() else numbers
 
 
 def as_categories(cells: Cells) -> Cells:
@@ -79,27 +87,13 @@ def as_categories(cells: Cells) -> Cells:
     return mapped(_category, cells)
 
 
-def is_stray(cells: Cells, numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Mark the cells that are neither numbers nor missing, given `as_numbers(cells)`."""
-    stray = np.isnan(numbers)
-    stray[stray] = as_categories(cells[stray]) != ""
-    return stray
-
-
 def _category(cell: str) -> str:
     name = _spaced(cell).casefold()  # as saved models spell their categories
     return "" if name in MISSING else whole(name)
 
 
-def _parse(cells: Cells) -> NDArray[np.float64]:
-    if "_" not in "".join(cells):  # Python would read the code 1_2 as twelve
-        with suppress(ValueError):
-            return cells.astype(np.float64)
-    return mapped(_number, cells, np.float64)
-
-
 def _number(cell: str) -> float:
     try:
-        return np.nan if "_" in cell else float(cell)
+        return np.nan if "_" in cell else float(cell)  # Python reads the code 1_2 as twelve
     except ValueError:
         return np.nan

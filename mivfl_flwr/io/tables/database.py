@@ -8,17 +8,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import sqlalchemy as sql
 from sqlalchemy import exc
 
 from mivfl_flwr.config.reading import option
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.tables import frames, limits
-from mivfl_flwr.io.tables.contents import Contents
+from mivfl_flwr.io.tables import limits
+from mivfl_flwr.io.tables.contents import Contents, of_records
 
 FIRST_BATCH = 16  # rows, from which the size of the others is judged
 BATCH_BYTES = 2**24
+# How PostgreSQL and MySQL say that a parameter has a character which the column cannot hold.
+_UNTRANSLATABLE = ("22P05", 1267, 1270, 1271, 3988)
+
+
+class ForeignText(MIVFLError):
+    """A query holds text that the database's character set lacks."""
 
 
 class DatabaseTable:
@@ -59,9 +64,7 @@ class DatabaseTable:
             return connection.execute(sql.select(self.table).where(condition)).all()
 
     def contents(self, batches: Iterable[Sequence[Sequence[Any]]]) -> Contents:
-        """Write rows of this table as text."""
-        as_frames = (pd.DataFrame(list(map(tuple, rows)), dtype=object) for rows in batches)
-        return frames.as_text(self.name, self.name, list(self.types), as_frames)
+        return of_records(self.name, self.name, list(self.types), batches)
 
     def _batches(self, result: sql.Result[Any]) -> Iterator[Sequence[Sequence[Any]]]:
         size, wanted = 0, FIRST_BATCH
@@ -82,8 +85,14 @@ class DatabaseTable:
                 remedy = "Check that it is sound, and that this user may select from it."
                 yield connection
         except (exc.SQLAlchemyError, ValueError, TypeError) as error:
-            cause = type(getattr(error, "orig", None) or error).__name__
-            raise MIVFLError(f"{failure} ({cause}). {remedy}") from None
+            cause = getattr(error, "orig", None) or error
+            kind = ForeignText if _is_untranslatable(cause) else MIVFLError
+            raise kind(f"{failure} ({type(cause).__name__}). {remedy}") from None
+
+
+def _is_untranslatable(error: BaseException) -> bool:
+    codes = (getattr(error, "sqlstate", None), getattr(error, "pgcode", None), *error.args[:1])
+    return isinstance(error, UnicodeEncodeError) or any(code in _UNTRANSLATABLE for code in codes)
 
 
 def _engine(url: str, *, pooled: bool) -> sql.Engine:

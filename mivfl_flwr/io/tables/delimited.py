@@ -20,9 +20,9 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables import layout, limits
 from mivfl_flwr.io.tables.compression import CHUNK, PackedFile
 from mivfl_flwr.io.tables.contents import MeasuredFile
+from mivfl_flwr.io.tables.formulas import DISARMED, rearm
 from mivfl_flwr.io.tables.header import Row, has_key
 from mivfl_flwr.io.tables.layout import SAMPLE, Line, Sheet
-from mivfl_flwr.io.tables.writing import DISARMED, rearm
 from mivfl_flwr.notes import info
 
 BLOCK = 2**23  # characters that Arrow parses at one time

@@ -1,26 +1,18 @@
-"""Turn typed columns into text cells, as a CSV file of the same table would hold them."""
+"""Read pandas' DataFrames, and whatever can become one."""
 
-from collections.abc import Iterable, Mapping
-from decimal import Decimal
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
-from uuid import UUID
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
-from pandas.api import types
-from pyarrow import compute
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.partitions import to_frame
-from mivfl_flwr.io.tables import limits
-from mivfl_flwr.io.tables.contents import Contents, arrow_text, text_frame
+from mivfl_flwr.io.tables import arrays, limits
+from mivfl_flwr.io.tables.contents import Contents, held, requiring_unicode, under_header
 
 NAME = "the DataFrame"
-UUID_BYTES = 16
-_FRACTIONS = ("floating", "decimal", "mixed-integer-float")
 
 
 def read(source: Any) -> Contents:
@@ -31,25 +23,26 @@ def read(source: Any) -> Contents:
     limits.check_shape(NAME, *frame.shape)
     named = [name for name in frame.index.names if name is not None and name not in frame]
     frame = frame.reset_index(named) if named else frame
-    return as_text(NAME, "DataFrame", list(frame.columns), [frame])
+    contents = Contents([*map(str, frame.columns)], [], under_header(len(frame)), ["DataFrame"])
+    for position, (_, column) in enumerate(frame.items()):
+        with requiring_unicode(NAME, position):
+            contents.columns.append(held(chunks_of(column)))
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            contents.categorical.add(position)
+    return contents
 
 
-def as_text(name: str, kind: str, names: list[Any], batches: Iterable[pd.DataFrame]) -> Contents:
-    """Write out a table that comes as batches of rows."""
-    columns: list[list[pa.Array]] = [[] for _ in names]
-    typed, categorical = set(), set()
-    for batch in batches:
-        for position, (_, column) in enumerate(batch.items()):
-            try:
-                columns[position] += _written(column).chunks
-            except UnicodeError:
-                raise MIVFLError(f"Column {position + 1} of {name} is not valid Unicode.") from None
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                categorical.add(position)
-                column = column.cat.categories.to_series()
-            if types.infer_dtype(column) in _FRACTIONS:
-                typed.add(position)
-    return Contents(text_frame(names, columns), [kind], typed=typed, categorical=categorical)
+def chunks_of(column: pd.Series) -> list[pa.Array]:
+    """Hand a column to Arrow with its type, as a rule without a copy."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.cat.codes.to_numpy()
+        categories = arrays.joined(chunks_of(column.cat.categories.to_series()))
+        return list(categories.take(pa.array(codes, mask=codes < 0)).chunks)
+    native = column.dtype.kind in "biufmM" and not isinstance(column.dtype, pd.SparseDtype)
+    if not native and not isinstance(column.dtype, pd.StringDtype | pd.ArrowDtype):
+        return [arrays.of_values(column.astype(object).where(column.notna(), None).tolist())]
+    cells = pa.array(column)
+    return [*map(arrays.decoded, cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells])]
 
 
 def require_same_order(tables: Mapping[str, object]) -> None:
@@ -67,41 +60,3 @@ def require_same_order(tables: Mapping[str, object]) -> None:
                 "they cannot be aligned by position. Name the index and give it as id_column, or "
                 "call reset_index(drop=True) on each table if the rows are in the same order."
             )
-
-
-def _written(column: pd.Series) -> pa.ChunkedArray:
-    if types.is_float_dtype(column):
-        return pa.chunked_array([_floats(column.to_numpy(np.float64, na_value=np.nan))])
-    in_arrow = isinstance(column.dtype, pd.StringDtype) or column.dtype == "string[pyarrow]"
-    whole = types.is_integer_dtype(column) and not isinstance(column.dtype, pd.SparseDtype)
-    if in_arrow or whole:
-        return arrow_text(column).cast(pa.string()).fill_null("")
-    values = column.astype(object).where(column.notna(), "").tolist()
-    return arrow_text(pd.Series(map(_cell, values), dtype=pd.ArrowDtype(pa.string())))
-
-
-def _floats(numbers: NDArray[np.float64]) -> pa.Array:
-    """Write numbers as Python does, which Arrow does too but for whole and extreme ones."""
-    text, size = pa.array(numbers, from_pandas=True).cast(pa.string()), abs(numbers)
-    with_point = compute.binary_join_element_wise(text, ".0", "")
-    text = compute.if_else(numbers == np.floor(numbers), with_point, text).fill_null("")
-    extreme = (size >= 1e10) | ((size < 1e-4) & (size > 0))
-    spelt = pa.array(map(repr, numbers[extreme].tolist()), pa.string())
-    return compute.replace_with_mask(text, extreme, spelt)
-
-
-def _cell(value: object) -> str:
-    """Write a value so that an ID meets its text.
-
-    >>> [_cell(value) for value in (b"A7", b"\\xff\\x01", Decimal("7.000"), Decimal("1.5E-7"))]
-    ['A7', 'ff01', '7', '0.00000015']
-    """
-    if isinstance(value, Decimal) and value.is_finite():
-        return f"{whole if (whole := value.to_integral_value()) == value else value:f}"
-    if not isinstance(value, bytes | bytearray | memoryview):
-        return str(value)
-    raw = bytes(value)
-    text = raw.rstrip(b"\0").decode(errors="surrogateescape")  # fixed widths are padded
-    if text.isprintable() or "".join(text.split()).isprintable():
-        return text
-    return str(UUID(bytes=raw)) if len(raw) == UUID_BYTES else raw.hex()

@@ -11,10 +11,8 @@ from mivfl_flwr.io.tables.cells import tidy, whole
 BLANK = frozenset({"", "nan", "null", "none", "n/a", "#n/a", "<na>"})
 SAMPLE = 5000  # IDs that show how the rest are written
 POOR_MATCH = 0.5  # of the smaller of two tables
-# IDs that `canonical` leaves as they are, as patterns for Arrow.
-SETTLED, SETTLED_LOOSELY = r"^[\w:/@-]*\d[\w:/@-]*$", r"^[1-9]\d*$"
 SPREADSHEET_DIGITS = 15
-_ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d\d+")  # what a spreadsheet makes of a long number
+ROUNDED = r"^\s*\d(?:[.,]\d+)?[eE]\+\d\d+\s*$"  # what a spreadsheet makes of a long number
 
 _SLIPS: dict[str, Callable[[str], str]] = {
     "letter case": str.casefold,
@@ -37,7 +35,7 @@ def canonical(cell: str, *, loose: bool = False) -> str:
 
 
 def is_rounded(cell: str) -> bool:
-    return bool(_ROUNDED.fullmatch(cell.strip()))
+    return bool(re.match(ROUNDED, cell))
 
 
 def joined(parts: Sequence[str]) -> str:

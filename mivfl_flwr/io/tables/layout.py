@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
@@ -17,7 +16,7 @@ from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables import limits
 from mivfl_flwr.io.tables.cells import fold
-from mivfl_flwr.io.tables.contents import Contents, text_frame
+from mivfl_flwr.io.tables.contents import Contents, held
 from mivfl_flwr.io.tables.header import Row, column_names, filled_cells, find_header
 from mivfl_flwr.notes import Note, info, warning
 
@@ -84,7 +83,8 @@ def arrange(name: str, sheet: Sheet, reading: Reading, key: str | None) -> Conte
         notes.append(info("skipped", f"The last {reading.skip_footer} row(s) were skipped."))
     described += ["a row of totals skipped"] if body.total else []
     separator = sheet.text.separator if sheet.text else None
-    return Contents(body.frame(), described, separator, notes + body.notes())
+    columns, numbers = [*map(held, body.columns)], np.concatenate(body.lines)
+    return Contents(names, columns, numbers, described, separator, notes + body.notes())
 
 
 class Body:
@@ -96,8 +96,8 @@ class Body:
         self._name, self._names, self._separated = name, names, sheet.text is not None
         self._headers = headers  # files that were joined end to end repeat theirs
         self._usual = usual  # some rows that are surely data
-        self._columns: list[list[pa.Array]] = [[] for _ in names]
-        self._lines: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
+        self.columns: list[list[pa.Array]] = [[] for _ in names]
+        self.lines: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         self._repeats = 0
         self.total: Line | None = None
 
@@ -109,22 +109,19 @@ class Body:
             last = [column[-1].as_py() for column in data.columns] if len(data) else []
             if self._is_total(last) or any(_rows_like(data, row).any() for row in self._headers):
                 break
-            for column, cells in zip(self._columns, data.columns, strict=True):
+            for column, cells in zip(self.columns, data.columns, strict=True):
                 column += cells.chunks
-            self._lines.append(after + 1 + np.flatnonzero(kept))
+            self.lines.append(after + 1 + np.flatnonzero(kept))
             after += len(block)
         return after
 
     def add_rows(self, rows: Iterator[Line]) -> None:
         data = self._without_total(self._without_headers(rows))
         while block := list(islice(data, max(1, BLOCK // len(self._names)))):
-            self._lines.append(np.array([line for line, _ in block]))
+            self.lines.append(np.array([line for line, _ in block]))
             even = (self._evened(*pair) for pair in block)
-            for column, cells in zip(self._columns, zip(*even, strict=True), strict=True):
+            for column, cells in zip(self.columns, zip(*even, strict=True), strict=True):
                 column.append(pa.array(cells, pa.string()))
-
-    def frame(self) -> pd.DataFrame:
-        return text_frame(self._names, self._columns, pd.Index(np.concatenate(self._lines)))
 
     def notes(self) -> list[Note]:
         notes = []

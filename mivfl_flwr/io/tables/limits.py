@@ -5,8 +5,8 @@ from mivfl_flwr.errors import MIVFLError
 LIMITS = {
     "rows": 10_000_000,
     "columns": 10_000,
-    "cells": 200_000_000,
-    "bytes once decompressed": 2**31,
+    "cells": 400_000_000,
+    "bytes once decompressed": 2**32,
     "bytes in a line": 2**24,
     "patches": 1024,
     "categories": 100_000,

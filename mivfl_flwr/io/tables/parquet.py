@@ -5,13 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, parquet
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.tables import frames, limits
-from mivfl_flwr.io.tables.contents import Contents, MeasuredFile, refusing_damage
+from mivfl_flwr.io.sources import unchanged, version_of
+from mivfl_flwr.io.tables import arrays, limits
+from mivfl_flwr.io.tables.contents import (
+    Contents,
+    MeasuredFile,
+    Rows,
+    held,
+    refusing_damage,
+    stacked,
+    under_header,
+)
 
 KIND = "Parquet file"
 BATCH = 2**16  # rows
@@ -19,6 +27,7 @@ BATCH_BYTES = 2**27  # that a batch of text may swell to while it is measured
 
 
 def measure(name: str, file: Path | pa.Buffer) -> MeasuredFile:
+    version = version_of(file)
     with refusing_damage(name, KIND):
         about = parquet.read_metadata(file)
         groups = [about.row_group(i) for i in range(about.num_row_groups)]
@@ -32,7 +41,8 @@ def measure(name: str, file: Path | pa.Buffer) -> MeasuredFile:
         text = 0
         for size in _text_sizes(file, about):
             limits.check(name, "bytes once decompressed", text := text + size)
-    return MeasuredFile(rows, about.num_columns, max(stored, text), partial(_load, name, file))
+        contents = _contents(name, file, about, version)
+    return MeasuredFile(rows, about.num_columns, max(stored, text), lambda: contents)
 
 
 def _text_sizes(file: Path | pa.Buffer, about: Any) -> Iterator[int]:
@@ -61,46 +71,41 @@ def _bytes_in(values: pa.Array) -> int:
     return int(compute.sum(lengths, min_count=0).as_py())
 
 
-def _load(name: str, file: Path | pa.Buffer) -> Contents:
-    # Spark's INT96 dates overflow as nanoseconds, the default, from the year 2262.
-    with (
-        refusing_damage(name, KIND),
-        parquet.ParquetFile(file, coerce_int96_timestamp_unit="us") as reader,
-    ):
-        schema = reader.schema_arrow
-        saved = schema.pandas_metadata or {}
-        batches = map(_as_frame, reader.iter_batches(BATCH, use_threads=False))
-        contents = frames.as_text(name, "Parquet", schema.names, batches)
-        columns = saved.get("columns", ())
-        declared = {c.get("field_name") for c in columns if c["pandas_type"] == "categorical"}
-        contents.categorical = {
-            position
-            for position, field in enumerate(schema)
-            if field.name in declared or pa.types.is_dictionary(field.type)
-        }
-        for index in saved.get("index_columns", ()):
-            _restore_range(contents.frame, index)
+def _contents(name: str, file: Path | pa.Buffer, about: Any, version: object) -> Contents:
+    """Read no cell yet: a column is fetched when asked for, from the row groups that matter."""
+
+    def read(field: str, group: int, rows: Rows | None) -> pa.ChunkedArray:
+        # Spark's INT96 dates overflow as nanoseconds, the default, from the year 2262.
+        with (
+            unchanged(name, file, version),
+            refusing_damage(name, KIND),
+            parquet.ParquetFile(file, metadata=about, coerce_int96_timestamp_unit="us") as reader,
+        ):
+            cells = reader.read_row_group(group, [field], use_threads=False).column(0)
+            cells.validate(full=True)
+            return held([*map(arrays.decoded, cells.chunks)])(rows)
+
+    schema, groups = about.schema.to_arrow_schema(), range(about.num_row_groups)
+    sizes, saved = [about.row_group(i).num_rows for i in groups], schema.pandas_metadata or {}
+    columns = [stacked([partial(read, field, i) for i in groups], sizes) for field in schema.names]
+    contents = Contents(schema.names, columns, under_header(sum(sizes)), ["Parquet"])
+    declared = {
+        c.get("field_name") for c in saved.get("columns", ()) if c["pandas_type"] == "categorical"
+    }
+    contents.categorical = {
+        position
+        for position, field in enumerate(schema)
+        if field.name in declared or pa.types.is_dictionary(field.type)
+    }
+    for index in saved.get("index_columns", ()):
+        _restore_range(contents, index)
     return contents
 
 
-def _as_frame(batch: pa.RecordBatch) -> pd.DataFrame:
-    """Keep Arrow's types, in which whole numbers beside a null stay whole."""
-    decoded = (c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch)
-    return pd.DataFrame(dict(enumerate(map(_as_series, decoded))))
-
-
-def _as_series(values: pa.Array) -> pd.Series:
-    if str(getattr(values.type, "extension_name", "")).startswith("pandas."):  # such as periods
-        return pd.Series(values.to_pandas())
-    text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-    dtype = pd.StringDtype("pyarrow") if text else pd.ArrowDtype(values.type)
-    return pd.Series(values, dtype=dtype)
-
-
-def _restore_range(frame: pd.DataFrame, index: str | dict[str, Any]) -> None:
+def _restore_range(contents: Contents, index: str | dict[str, Any]) -> None:
     """pandas saves an evenly spaced index as its bounds alone, though it may be the ID."""
-    if isinstance(index, dict) and index["name"] is not None and str(index["name"]) not in frame:
+    if isinstance(index, dict) and index["name"] not in (None, *contents.names):
         numbers = range(index["start"], index["stop"], index["step"])
-        if len(numbers) == len(frame):
-            text = pa.array(numbers, pa.int64()).cast(pa.string())
-            frame[str(index["name"])] = pd.arrays.ArrowExtensionArray(text)
+        if len(numbers) == len(contents.lines):
+            contents.names.append(str(index["name"]))
+            contents.columns.append(held([pa.array(numbers, pa.int64())]))

@@ -2,13 +2,17 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
+from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
+Kind = Literal["numeric", "date"]
 Meanings = dict[str, str]
 """A plain number for each convention that fits. A date's number is its days since 1970."""
 
 DAYS = "days"  # the unit of a duration
-FIRST_YEAR = 1940  # of the hundred that two digits can name
+FIRST_YEAR = 1940  # of the hundred that two digits name, until training has shown better
 
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _ASCII = _FULL_WIDTH | {0x2212: ord("-"), 0x2013: ord("-"), 0x2019: ord("'")}
@@ -33,11 +37,29 @@ _MONTH = {n[:size]: i for i, n in enumerate(_MONTHS.split(), 1) for size in (3, 
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
 _TIME = re.compile(
-    r"(?:[t ,]+|(?<=\d{4}):)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?"
-    r" ?([ap]m)? ?(?:z|utc|gmt|([+-]\d\d):?(\d\d)?)?$"
+    r"""(?:[t ,]+|(?<=\d{4}):) (\d\d?):(\d\d) (?::(\d\d(?:\.\d+)?))? \ ?([ap]m)?
+    \ ?(?P<zone> [a-z]{1,5} | [a-z]+(?:/[a-z_-]+)+ )?
+    \ ?(?: (?P<hours>[+-]\d\d?) :? (?P<minutes>\d\d)? )?
+    (?: \ ?[(\[][a-z/_ -]+[)\]] | \ [a-z]{3,5} )?    # the name of a zone whose offset was given
+    (?P<year>\ \d{4})?$""",
+    re.VERBOSE,
 )
+_ZONES = {  # hours east of Greenwich. A time in any other abbreviated zone is read as it stands.
+    **{"west": 1, "bst": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2, "eet": 2, "eest": 3},
+    **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
+    **{"msk": 3, "sast": 2, "hkt": 8, "sgt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11},
+}
+NO_DATE = re.compile(r"0[-0/.: tz]*")  # such as MySQL's 0000-00-00
 _DURATION = re.compile(r"(?:(-?\d{1,9}) days?(?:,? \+?|$))?(?:(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?))?")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Notation(NamedTuple):
+    """How a column is written. Training fixes it, and the model stores it."""
+
+    convention: str | None = None  # None if every convention gives the same
+    unit: str = ""  # a currency, "%" or "days"
+    first_year: int | None = None  # of the hundred that two digits name, once that is known
 
 
 def number_meanings(cell: str) -> Meanings:
@@ -77,7 +99,7 @@ def unit_of(cell: str) -> str:
     return _SIGNS.get(found[0], found[0]) if (found := _UNIT.search(cell)) else ""
 
 
-def date_meanings(cell: str) -> Meanings:
+def date_meanings(cell: str, first_year: int = FIRST_YEAR) -> Meanings:
     """Read a folded cell in each order of day, month and year.
 
     >>> date_meanings("01/02/1970"), date_meanings("jan 2nd, 1970 6:00 pm")["dmy"]
@@ -85,14 +107,15 @@ def date_meanings(cell: str) -> Meanings:
     """
     text, time = _WEEKDAY.sub("", cell if cell.isascii() else cell.translate(_ASCII)), timedelta()
     if found := _TIME.search(text):
-        text, time = text[: found.start()], _time_of(found)
+        text, time = text[: found.start()] + (found["year"] or ""), _time_of(found)
     parts = re.split(r"[-/., ]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d)", _ORDINAL.sub("", text))
     meanings = {}
     for order, (year, month, day) in _arrangements(text, parts).items():
         with suppress(ValueError, OverflowError):
             if len(year) in (2, 4) and len(day) <= 2:
-                full = int(year) if len(year) == 4 else FIRST_YEAR + (int(year) - FIRST_YEAR) % 100
-                date = datetime(full, _MONTH.get(month) or int(month), int(day), tzinfo=UTC)
+                full = int(year) if len(year) == 4 else first_year + (int(year) - first_year) % 100
+                zone = _zone_of(found) if found else UTC
+                date = datetime(full, _MONTH.get(month) or int(month), int(day), tzinfo=zone)
                 meanings[order] = repr((date + time - _EPOCH) / timedelta(1))
     return meanings
 
@@ -140,9 +163,20 @@ def _arrangements(text: str, parts: list[str]) -> dict[str, tuple[str, str, str]
 
 
 def _time_of(found: re.Match[str]) -> timedelta:
-    hour, minute, second, half, zone_hours, zone_minutes = found.groups()
+    hour, minute, second, half = found.groups()[:4]
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
-    time = timedelta(hours=hours, minutes=int(minute), seconds=float(second or 0))
-    if zone_hours:
-        time -= timedelta(hours=int(zone_hours), minutes=int(zone_hours[0] + (zone_minutes or "0")))
-    return time
+    return timedelta(hours=hours, minutes=int(minute), seconds=float(second or 0))
+
+
+def _zone_of(found: re.Match[str]) -> tzinfo:
+    if hours := found["hours"]:
+        minutes = int(hours[0] + (found["minutes"] or "0"))
+        return timezone(timedelta(hours=int(hours), minutes=minutes))
+    if "/" in (name := found["zone"] or "") and name in _places():
+        return ZoneInfo(_places()[name])
+    return timezone(timedelta(hours=_ZONES.get(name, 0)))
+
+
+@cache
+def _places() -> dict[str, str]:
+    return {name.casefold(): name for name in available_timezones()}

@@ -1,15 +1,14 @@
-"""A table of text cells, from any source."""
+"""A table from any source: its columns by name, and its IDs."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
@@ -18,9 +17,9 @@ from mivfl_flwr.config.locations import is_url, refuse_mangled
 from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.io.tables import files, frames, ids
+from mivfl_flwr.io.tables import arrays, files, keys
 from mivfl_flwr.io.tables.cells import Cells, as_numbers, fold, tidy
-from mivfl_flwr.io.tables.contents import Contents, arrow_text
+from mivfl_flwr.io.tables.contents import Column, Contents, Rows, held
 from mivfl_flwr.notes import Note, info, warning
 
 AS_FOUND = Reading()
@@ -33,17 +32,19 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Table:
-    """Text cells under unique column names. The frame's index holds line numbers."""
+    """Typed columns under unique names. Those of a Parquet file are read when asked for."""
 
     name: str
-    frame: pd.DataFrame
+    readers: dict[str, Column]
+    lines: NDArray[np.integer]  # the number by which a message names each row
     reading: Reading
     format: str  # how the file was read, in words
     separator: str | None
-    typed: frozenset[str]  # columns that came as numbers, so their decimal mark is a point
+    pointed: frozenset[str]  # text whose decimal mark is surely a point
     categorical: frozenset[str]  # columns whose type says that they are no amounts
     indexes: frozenset[str]  # saved row indexes, which are found only by name
     notes: tuple[Note, ...]  # on what was skipped or assumed
+    is_file: bool = False  # so one program wrote all rows, and each shows the others' habits
     conventions: dict[str, str | None] = field(default_factory=dict)  # once looked for
 
     @classmethod
@@ -58,15 +59,15 @@ class Table:
         except MemoryError:
             subject = source if isinstance(source, Path) else "The table"
             raise MIVFLError(f"{subject} does not fit in memory. Export less of it.") from None
-        if table.frame.empty:
+        if not len(table.lines) or not table.readers:
             raise MIVFLError(f"{table.name} has no rows.")
-        return table
+        return replace(table, is_file=isinstance(source, str | Path) and not is_url(source))
 
     @classmethod
     def of(cls, name: str, contents: Contents, reading: Reading) -> "Table":
         """Check the names of what a reader found, and set aside what is no column of data."""
-        frame, described, notes = contents.frame, [*contents.format], [*contents.notes]
-        names = [tidy(column) for column in frame.columns]
+        described, notes = [*contents.format], [*contents.notes]
+        names = [tidy(column) for column in contents.names]
         counts = Counter(names)
         if twins := [i for i, column in enumerate(names, 1) if column and counts[column] > 1]:
             raise MIVFLError(
@@ -74,11 +75,12 @@ class Table:
                 f"its own name, or set {option('header-rows')}."
             )
         # A nameless column is an exported row index, or the work of a trailing separator.
-        if nameless := [i for i, c in enumerate(names) if not c and any(frame.iloc[:, i])]:
-            described.append(f"{len(nameless)} column(s) without a name left out")
-        frame = frame.set_axis(names, axis=1).drop(columns="", errors="ignore")
+        columns = list(zip(names, contents.columns, strict=True))
+        if nameless := sum(any(arrays.distinct(read(None))[0]) for c, read in columns if not c):
+            described.append(f"{nameless} column(s) without a name left out")
+        readers = {column: read for column, read in columns if column}
         asked = set(map(fold, (*reading.numeric, *reading.categorical, *reading.dates)))
-        indexes = [c for c in frame.columns if _is_index(frame, c) and fold(c) not in asked]
+        indexes = [c for c, read in readers.items() if _is_index(c, read) and fold(c) not in asked]
         for column in indexes:
             text = f"Column {column!r} was left out because it is a saved row index."
             notes.append(info("left-out", text, column=column))
@@ -91,11 +93,12 @@ class Table:
             notes.append(warning("formulas", text, column=named[position]))
         return cls(
             name,
-            frame,
+            readers,
+            contents.lines,
             reading,
             ", ".join(described),
             contents.separator,
-            typed=frozenset(named[i] for i in contents.typed & named.keys()),
+            pointed=frozenset(named[i] for i in contents.pointed & named.keys()),
             categorical=frozenset(named[i] for i in contents.categorical & named.keys()),
             indexes=frozenset(indexes),
             notes=tuple(notes),
@@ -108,25 +111,31 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return [column for column in self.frame.columns if column not in self.indexes]
+        return [column for column in self.readers if column not in self.indexes]
 
     def has(self, column: str) -> bool:
-        return column in self.frame or len(self._folded.get(fold(column), ())) == 1
+        return column in self.readers or len(self._folded.get(fold(column), ())) == 1
 
     def find(self, column: str, remedy: str = "") -> str:
         """Return a column's name as this table spells it, or raise an error with `remedy`."""
         if self.has(column):
-            return column if column in self.frame else self._folded[fold(column)][0]
+            return column if column in self.readers else self._folded[fold(column)][0]
         if len(self.columns) == 1 and self.separator:
             remedy += f" It has only one column, so check {option('separator')} too."
         raise MIVFLError(f"{self.name} has no column {column!r}. {remedy}".strip())
 
-    def cells(self, column: str, remedy: str = "") -> Cells:
-        return np.asarray(self.text(column, remedy).to_numpy(), object)
+    def column(self, name: str, remedy: str = "", rows: Rows | None = None) -> pa.ChunkedArray:
+        """Return a column with its own type, in some rows, which must rise, or else in all."""
+        return self.readers[self.find(name, remedy)](rows)
 
-    def text(self, column: str, remedy: str = "") -> pa.ChunkedArray:
-        """Return a column's cells as Arrow holds them, without making Python's strings."""
-        return arrow_text(self.frame[self.find(column, remedy)])
+    def cells(self, column: str, remedy: str = "") -> Cells:
+        """Return a column as text."""
+        cells, places = arrays.distinct(self.column(column, remedy))
+        return cells[places]
+
+    def take(self, rows: Rows) -> "Table":
+        readers = {name: held(read(rows).chunks) for name, read in self.readers.items()}
+        return replace(self, readers=readers, lines=self.lines[rows])
 
     def require_calculated(self, column: str) -> None:
         """Refuse formulas without a saved value in a column that no row can do without."""
@@ -148,47 +157,45 @@ class Table:
 
         With no columns, a row's ID is its position.
         """
-        if columns is None:
-            return [str(position) for position in range(len(self.frame))]
-        found, rounded = self.spelt_ids(columns)
-        repeated = np.zeros(len(found), bool)
-        if unique and len(set(found)) < len(found):
-            repeated = pd.Series(found, dtype=object).duplicated(keep=False).to_numpy()
-        for fault, bad, remedy in (
-            ("rounded", rounded, "A spreadsheet took them for numbers. Export them as text."),
-            ("blank", found == "", f"Each row needs one. For totals, set {option('skip-footer')}."),
-            (
-                "repeated",
-                repeated,
-                "Each row needs its own. For a key of several columns, name them all: --id a,b.",
-            ),
-        ):
-            if bad.any():
-                raise MIVFLError(
-                    f"{self.name} has {fault} IDs in column {columns!r}, on {bad.sum()} line(s): "
-                    f"{_listed(list(self.frame.index[np.asarray(bad)]))}. {remedy}"
-                )
-        return list(found)
+        found = self._ids(columns)
+        if unique:
+            self._require_unique(columns, keys.RowIndex(self.name, found))
+        return list(found.to_pylist())
 
-    def spelt_ids(self, columns: str) -> tuple[Cells, NDArray[np.bool_]]:
-        """Return each row's ID, unchecked, and whether a spreadsheet has rounded it."""
-        loose, parts = self.reading.id_match == "loose", []
-        rounded = np.zeros(len(self.frame), bool)
-        for column in self.key(columns):
-            self.require_calculated(column)
-            settled = ids.SETTLED_LOOSELY if loose else ids.SETTLED
-            odd = ~compute.match_substring_regex(self.text(column), settled).to_numpy()
-            parts.append(cells := self.cells(column).copy())
-            rounded[odd] |= np.array([ids.is_rounded(cell) for cell in cells[odd]], bool)
-            cells[odd] = [ids.canonical(cell, loose=loose) for cell in cells[odd]]
-        if len(parts) == 1:
-            return parts[0], rounded
-        return np.array(list(map(ids.joined, zip(*parts, strict=True))), object), rounded
+    def index(self, columns: str | None) -> keys.RowIndex:
+        """Return the means to find rows by ID, having checked the IDs as `ids` does."""
+        self._require_unique(columns, index := keys.RowIndex(self.name, self._ids(columns)))
+        return index
+
+    def _ids(self, columns: str | None) -> pa.ChunkedArray:
+        if columns is None:
+            return arrays.as_text(pa.chunked_array([np.arange(len(self.lines))]))
+        parts = []
+        for name in self.key(columns):
+            self.require_calculated(name)
+            parts.append(self.column(name))
+            remedy = "A program took them for numbers. Export them as text."
+            self._refuse("rounded", columns, keys.rounded(parts[-1]), remedy)
+        found = keys.spelt(parts, loose=self.reading.id_match == "loose")
+        remedy = f"Each row needs one. For totals, set {option('skip-footer')}."
+        self._refuse("blank", columns, compute.equal(found, "").to_numpy().astype(bool), remedy)
+        return found
+
+    def _require_unique(self, columns: str | None, index: keys.RowIndex) -> None:
+        remedy = "Each row needs its own. For a key of several columns, name them all: --id a,b."
+        self._refuse("repeated", columns, index.repeated(), remedy)
+
+    def _refuse(self, fault: str, columns: str | None, rows: NDArray[Any], remedy: str) -> None:
+        if len(lines := self.lines[rows]):
+            raise MIVFLError(
+                f"{self.name} has {fault} IDs in column {columns!r}, on {len(lines)} line(s): "
+                f"{_listed(lines.tolist())}. {remedy}"
+            )
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
-        for column in self.frame.columns:
+        for column in self.readers:
             spellings.setdefault(fold(column), []).append(column)
         return spellings
 
@@ -198,8 +205,8 @@ def read_ids(source: Source, columns: str, reading: Reading = AS_FOUND) -> list[
     loosely = Reading(id_match=reading.id_match, encoding=reading.encoding)
     if isinstance(source, str | Path):
         bare = Table.read(source, loosely.model_copy(update={"header_rows": 0}), columns)
-        headed = fold(str(bare.frame.iloc[0, 0])) in (fold(columns), "id")
-        if len(bare.columns) == 1 and (not headed or len(bare.frame) == 1):
+        headed = fold(bare.cells("column 1")[0]) in (fold(columns), "id")
+        if len(bare.columns) == 1 and (not headed or len(bare.lines) == 1):
             return bare.ids("column 1", unique=False)[headed:]
     table = Table.read(source, loosely, columns)
     for note in table.notes:
@@ -218,15 +225,18 @@ def _open(source: Source, reading: Reading, key: str | None) -> tuple[str, Conte
     if isinstance(source, str | Path):
         refuse_mangled(source)
         return str(source), files.read(Path(source), reading, key)
+    from mivfl_flwr.io.tables import frames
+
     return frames.NAME, frames.read(source)
 
 
-def _is_index(frame: pd.DataFrame, column: str) -> bool:
+def _is_index(name: str, read: Column) -> bool:
     """Whether a column has an index's name. A name that data may have too must also count rows."""
-    if len(frame) > 10 and _MAYBE_INDEX.fullmatch(column):
-        return bool((np.diff(as_numbers(frame[column].to_numpy(object))) == 1).mean() > 0.9)
-    return bool(_SAVED_INDEX.fullmatch(column))
+    if _MAYBE_INDEX.fullmatch(name) and len(column := read(None)) > 10:
+        cells, places = arrays.distinct(column[:100_000])
+        return bool((np.diff(as_numbers(cells)[places]) == 1).mean() > 0.9)
+    return bool(_SAVED_INDEX.fullmatch(name))
 
 
-def _listed(numbers: Sequence[int], most: int = 6) -> str:
+def _listed(numbers: list[int], most: int = 6) -> str:
     return ", ".join(map(str, numbers[:most])) + (", ..." if len(numbers) > most else "")

@@ -79,7 +79,7 @@ def measure(name: str, file: Path | io.BytesIO, reading: Reading, key: str | Non
         found = layout.arrange(
             name, layout.Sheet(lines, f"xlsx, sheet {sheet.title!r}"), reading, key
         )
-        found.typed, found.uncalculated = sheet.typed, uncalculated
+        found.pointed, found.uncalculated = sheet.typed, uncalculated
         return found
 
     return MeasuredFile(len(rows), sheet.width, sheet.size, load)

@@ -2,29 +2,37 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables import arrays, frames
+from mivfl_flwr.io.tables.formulas import FORMULA, disarm, rearm
 
-CHUNK = 500_000  # lines
-
-# What a spreadsheet would run as a formula, after any quotes that already disarm it.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-DISARMED = re.compile(r"'[=+\-@\t\r]")
-_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+CHUNK = 250_000  # lines
+DIGITS = 9  # that a number keeps
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Write comma-separated UTF-8, with a quote before whatever looks like a formula."""
-    safe = frame.rename(columns=_disarm)
-    for column in safe.columns:
-        if not pd.api.types.is_numeric_dtype(safe[column]):
-            safe[column] = _where_formula(safe[column], _disarm)
-    safe.to_csv(path, index=False, float_format="%.9g", lineterminator="\r\n", encoding="utf-8")
+    """Write comma-separated UTF-8, with a quote before whatever looks like a formula.
+
+    Arrow's own writer is not used, as it puts every text in quotation marks.
+    """
+    comma, ending, nothing = (pa.scalar(mark, arrays.TEXT) for mark in (",", "\r\n", ""))
+    with path.open("wb") as file:
+        file.write((",".join(_escaped(str(name)) for name in frame) + "\r\n").encode())
+        for start in range(0, len(frame), CHUNK):
+            columns = [_written(cells) for _, cells in frame.iloc[start : start + CHUNK].items()]
+            lines = compute.binary_join_element_wise(*columns, comma)
+            lines = arrays.rewritten(lines, compute.equal(lines, ""), lambda _: '""')
+            for chunk in compute.binary_join_element_wise(lines, nothing, ending).chunks:
+                file.write(chunk.buffers()[2][: compute.sum(compute.binary_length(chunk)).as_py()])
 
 
 def read_csv(
@@ -48,7 +56,7 @@ def read_csv(
             for chunk in chunks:
                 frame, count = chunk.rename(columns=rearm), count + len(chunk)
                 for name in frame.columns.difference(list(numbers)):
-                    frame[name] = _where_formula(frame[name], rearm)
+                    frame[name] = _rearmed(frame[name])
                 if only is not None:
                     frame = frame[frame["id"].isin(only)]
                 kinds = {name: numbers[name] for name in frame.columns if name in numbers}
@@ -60,18 +68,28 @@ def read_csv(
         raise MIVFLError(f"{path} is missing or damaged. Restore it, or run again.") from None
 
 
-def rearm(text: str) -> str:
-    """Remove the quote that `write_csv` added."""
-    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+def _written(column: pd.Series) -> pa.ChunkedArray:
+    if pd.api.types.is_float_dtype(column):
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        with np.errstate(all="ignore"):
+            places = DIGITS - 1 - np.floor(np.log10(abs(numbers)))
+            up, down = 10 ** places.clip(min=0), 10 ** -places.clip(max=0)
+            rounded = np.round(numbers * up / down) / up * down
+        cells = pa.array(np.where(np.isfinite(rounded), rounded, numbers), from_pandas=True)
+        return pa.chunked_array([cells.cast(arrays.TEXT).fill_null("")])
+    text = arrays.as_text(arrays.joined(frames.chunks_of(column)))
+    if pd.api.types.is_numeric_dtype(column):
+        return text
+    risky = compute.match_substring_regex(text, f"^{FORMULA.pattern}|{_NEEDS_QUOTES.pattern}")
+    return arrays.rewritten(text, risky, _escaped)
 
 
-def _disarm(text: Any) -> Any:
-    if isinstance(text, str) and _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
-        return "'" + text
-    return text
+def _escaped(text: str) -> str:
+    text = disarm(text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _where_formula(cells: pd.Series, change: Callable[[Any], Any]) -> pd.Series:
-    """Change the few cells that begin like a formula, without a call for each of the rest."""
-    risky = cells.astype(str).str.match(_FORMULA.pattern, na=False)
-    return cells.mask(risky, cells[risky].map(change)) if risky.any() else cells
+def _rearmed(cells: pd.Series) -> pd.Series:
+    """Change the few cells that begin with a quote, without a call for each of the rest."""
+    marked = cells.str.startswith("'")
+    return cells.mask(marked, cells[marked].map(rearm)) if marked.any() else cells

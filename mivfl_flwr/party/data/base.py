@@ -1,9 +1,10 @@
 """What a party holds, of any kind: rows that are found by ID, and cut into features."""
 
+import logging
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,14 +18,16 @@ from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import canonical, is_rounded, meant_by
 from mivfl_flwr.io.tables.table import Table, read_ids
 from mivfl_flwr.models.sketches import Sketcher, Sketches
-from mivfl_flwr.notes import Note
+from mivfl_flwr.notes import Note, info
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.protocol.messages import ColumnDrift, Feature
+from mivfl_flwr.protocol.messages import Feature
 
 E = TypeVar("E")
 
 TABLE_OPTIONS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS)
+
+logger = logging.getLogger(__name__)
 
 
 class PartyData(ABC, Generic[E]):
@@ -40,10 +43,13 @@ class PartyData(ABC, Generic[E]):
             given := [n for n in TABLE_OPTIONS if getattr(self.reading, n)]
         ):
             raise MIVFLError(f"{option(given[0])} does not apply to {self.kind}.")
-        ids = table.ids(id_column)
-        absent = meant_by(opted_out(self._policy, id_column or DEFAULT_ID, self.reading), ids)
-        self._positions = {id_: row for row, id_ in enumerate(ids) if id_ not in absent}
-        self.format, self.opted_out = table.format, len(ids) - len(self._positions)
+        self._index, self.format = table.index(id_column), table.format
+        if listed := opted_out(self._policy, id_column or DEFAULT_ID, self.reading):
+            self._index.remove([*meant_by(listed, self._index.ids())])
+        self.opted_out = len(table.lines) - len(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index)
 
     @property
     def table_notes(self) -> list[Note]:
@@ -56,12 +62,16 @@ class PartyData(ABC, Generic[E]):
             or (self._policy.allows(note.column) and fold(note.column) not in dropped)
         ]
 
-    def ids(self) -> list[str]:
-        """Return the IDs sorted, because a file's order can give a column away."""
-        return sorted(self._positions)
+    def ids(self, most: int | None = None) -> list[str]:
+        """Return the IDs sorted, because a file's order can give a column away.
 
-    def holds(self, id_: str) -> bool:
-        return id_ in self._positions
+        With `most`, they are taken at even steps.
+        """
+        return self._index.ids(1 + len(self) // most if most else 1)
+
+    def held(self, ids: Sequence[str]) -> list[str]:
+        """Return those of the IDs that it holds."""
+        return list(compress(ids, self._index.find(ids) >= 0))
 
     def only_column(self) -> str | None:
         """Return the server's name for a table's one column, if it has no other and no ID."""
@@ -103,10 +113,6 @@ class PartyData(ABC, Generic[E]):
         """Give the encoders bins that are fitted to these rows, if they read a table."""
         return encoders
 
-    def drift(self, encoders: E, ids: Sequence[str]) -> list[ColumnDrift]:
-        """Sum up how each column differs, in these rows, from training."""
-        return []
-
     def exclusions(self, names: Sequence[str], ids: Sequence[str]) -> E | None:
         """Fit encoders to the columns that the server excludes, so that copies can be found."""
         return None
@@ -115,9 +121,17 @@ class PartyData(ABC, Generic[E]):
         """Say what cannot be read in these rows."""
         return []
 
+    def _on_cells(self, column: str, what: str, count: int, where: str = "") -> Note:
+        """From a count with and without a person, the server would learn of that person's cell."""
+        told = f"Column {column!r} has {count} {what}{where}."
+        if self._policy.drift:
+            return info("cells", told, column=column)
+        logger.info("%s", told)
+        return info("cells", f"Column {column!r} has {what}.", column=column)
+
     def _locate(self, ids: Sequence[str]) -> NDArray[np.int64]:
-        with suppress(KeyError):
-            return np.fromiter(map(self._positions.__getitem__, ids), np.int64, len(ids))
+        if ((rows := self._index.find(ids)) >= 0).all():
+            return rows
         raise MIVFLError(
             f"It was asked for rows that {self._table.name} lacks, or that have opted out. If "
             "that changed during the run, start it again."

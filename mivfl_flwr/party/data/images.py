@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables import limits
+from mivfl_flwr.io.tables.contents import of_records
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.models.sketches import Sketcher, Sketches
-from mivfl_flwr.notes import Note, warning
+from mivfl_flwr.notes import BROKEN, Note, warning
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.policy import Policy
@@ -53,10 +53,10 @@ class ImageData(PartyData[Patches]):
                 f"{name} has {len(self._images)} images, but IDs of shape {ids.shape}."
             )
         ids = np.char.decode(ids, errors="replace") if ids.dtype.kind == "S" else ids
-        table = Table.read(pd.DataFrame({id_column or "id": ids}), reading)
-        numbered = table.frame.set_axis(range(1, len(ids) + 1))
         about = "images of {} x {} x {}".format(*self._images.shape[1:])
-        super().__init__(replace(table, name=name, frame=numbered, format=about), id_column, policy)
+        contents = of_records(name, about, [id_column or "id"], [ids[:, None].tolist()])
+        numbered = replace(contents, lines=contents.lines - 1)  # there is no header line
+        super().__init__(Table.of(name, numbered, reading), id_column, policy)
 
     def images(self, ids: Sequence[str]) -> NDArray[Any]:
         """Return these rows' images: (n, H, W, C)."""
@@ -126,7 +126,7 @@ class ImageData(PartyData[Patches]):
         usual = np.sqrt(np.square(encoders.centre).mean() + encoders.scale**2)
         ratio = np.sqrt(np.square(self.images(ids[:2000]), dtype=float).mean()) / usual
         if not 1 / RESCALED < ratio < RESCALED:
-            return [warning("drift", "its pixels are on another scale than in training.")]
+            return [warning(BROKEN, "its pixels are on another scale than in training.")]
         return []
 
 

@@ -1,10 +1,11 @@
 """A party's own table: its IDs, its features and their sketches."""
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +14,18 @@ from mivfl_flwr.config.reading import COLUMN_LISTS, Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables import limits
-from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, is_stray, mapped
-from mivfl_flwr.io.tables.notation import MOST_CODES, ColumnReader, Kind
-from mivfl_flwr.io.tables.plain import Plain
+from mivfl_flwr.io.tables.cells import YES_NO, Cells, as_categories, as_numbers, fold, mapped
+from mivfl_flwr.io.tables.columns import GARBLED, MOST_CODES, SOUND, ColumnReader, Parsed
+from mivfl_flwr.io.tables.notation import first_year_of
+from mivfl_flwr.io.tables.spellings import Kind
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.models.sketches import Sketcher, Sketches
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.party.data.base import PartyData
+from mivfl_flwr.party.data.values import ROOM, Batch, ColumnValues
 from mivfl_flwr.party.encoders.columns import (
-    YES_NO,
+    AllDifferent,
     Binning,
     Categorical,
     Encoder,
@@ -31,6 +34,7 @@ from mivfl_flwr.party.encoders.columns import (
     count_levels,
     fit_categories,
     fit_numbers,
+    with_codes,
 )
 from mivfl_flwr.party.encoders.profiles import Profile
 from mivfl_flwr.party.policy import Policy
@@ -39,52 +43,32 @@ from mivfl_flwr.protocol.messages import ColumnDrift, Feature
 BACKGROUND_DRAWS = 12
 REPEATS = 4  # rows for each value but the commonest, on average, in a column of codes
 DENSE = 0.8  # the share of their range that row numbers fill
-_DIGIT = re.compile(r"\d")
 _SERIAL = re.compile(r"(^|[\W_])(id|no|nr|number|index|key|row)\.?$|^#$|^unnamed|^__index_level")
 _KINDS: dict[str, Kind | None] = {"numeric": "numeric", "dates": "date", "categorical": None}
 
+Flaw = tuple[int, str, str]
+"""A row's place in a batch, a column, and "unreadable", "unknown" or "out-of-range"."""
 
-@dataclass(frozen=True)
-class Parsed:
-    """A column as numbers, which take far less room than its cells."""
-
-    numbers: NDArray[np.float64]
-    stray: NDArray[np.bool_]  # cells that are neither numbers nor missing
-    garbled: NDArray[np.bool_]  # those of them that hold digits
-    unit: str
-
-    @classmethod
-    def of(cls, plain: Plain) -> "Parsed":
-        garbled = plain.stray.copy()
-        if garbled.any():
-            garbled[plain.stray] = [bool(_DIGIT.search(cell)) for cell in plain.cells[plain.stray]]
-        return cls(plain.numbers, plain.stray, garbled, plain.unit)
-
-    def with_answers(self, plain: Plain, encoder: Numeric) -> "Parsed":
-        """Read any spelling of yes and no, in a column that held 0 and 1 in training."""
-        if not (encoder.is_flag and self.stray.any()):
-            return self
-        answers = mapped(lambda cell: YES_NO.get(fold(cell), np.nan), plain.cells, float)
-        numbers = np.where(self.stray, answers, self.numbers)
-        return replace(self, numbers=numbers, stray=self.stray & np.isnan(answers))
+logger = logging.getLogger(__name__)
 
 
 class TableData(PartyData[list[Encoder]]):
     """A table, with an encoder for each column that is a feature."""
 
     kind = "a table"
-    keeps_numbers = False  # once a column is encoded, which as a rule is the last use of them
 
     def __init__(
         self,
-        source: Source,
+        source: Source | Table,
         id_column: str | None,
         reading: Reading | None = None,
         policy: Policy | None = None,
+        room: float = ROOM,
     ) -> None:
         super().__init__(Table.read(source, reading or Reading(), id_column), id_column, policy)
         self._key = self._table.key(id_column)
-        self._parsed: dict[tuple[str, bool, str | None], Parsed] = {}
+        self._columns = ColumnValues(self._table, room)
+        self._last: tuple[list[str], Batch] | None = None
 
     def columns(self) -> list[str]:
         return self._allowed
@@ -134,23 +118,26 @@ class TableData(PartyData[list[Encoder]]):
     def binned(
         self, encoders: list[Encoder], ids: Sequence[str], binning: Binning
     ) -> list[Encoder]:
-        rows, directed = self._locate(ids), self.directions()
+        batch, directed = self._batch(ids), self.directions()
         most = None if binning.most_points is None else max(2, binning.most_points // len(encoders))
         for place, encoder in enumerate(encoders):
+            if encoder.name in directed and (flag := self._as_flag(encoder, batch)):
+                encoder = encoders[place] = flag
             if isinstance(encoder, Numeric):
                 encoder.bins = Bins.of_numbers(
-                    self._values(encoder, rows),
+                    values := self._values(encoder, batch),
                     encoder.special,
                     min(binning.most_knots, most or binning.most_knots),
                     piles=encoder.name not in directed,  # a pile keeps its place in the order
                 )
                 encoder.bins.direction = directed.get(encoder.name, 0)
+                encoder.profile = Profile.of(values, encoder.unseen(values))
                 continue
             if encoder.name in directed:
                 raise MIVFLError(
                     f"Column {encoder.name!r} holds categories, which have no direction."
                 )
-            cells = self._column(encoder.name).cells[rows]
+            cells = self._cells(encoder.name, batch)
             levels = Categorical.fit(encoder.name, count_levels(cells), most, binning.fewest_rows)
             levels.bins = Bins.of_categories(levels.values(cells), len(levels.levels))
             encoders[place] = _profiled(levels, cells)
@@ -166,30 +153,45 @@ class TableData(PartyData[list[Encoder]]):
 
     def cases(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
         """Return 1 where a cell is high or a category, -1 where it is low, and NaN for no value."""
-        rows = self._locate(ids)
+        parsed = self._columns.read(encoder, self._batch(ids))
         if not isinstance(encoder, Numeric):
-            return np.where(as_categories(self._column(encoder.name).cells[rows]) == "", np.nan, 1)
-        values = self._values(encoder, rows)
+            return np.where(_is_missing(encoder, parsed), np.nan, 1)
+        values = parsed.numbers
         high = (values > encoder.median) | (values > encoder.mean) & (values == encoder.median)
         return np.where(np.isnan(values) | np.isin(values, encoder.special), np.nan, 2.0 * high - 1)
 
     def drift(self, encoders: list[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
-        rows, found = self._locate(ids), []
+        """Sum up how each column differs, in these rows, from training."""
+        batch, found = self._batch(ids), []
         for encoder in encoders:
-            values, profile = self._values(encoder, rows), encoder.profile
+            parsed, profile = self._columns.read(encoder, batch), encoder.profile
+            unseen = parsed.faults != SOUND
             if isinstance(encoder, Numeric):
-                missing, unseen = np.isnan(values), encoder.unseen(values)
-            else:
-                missing = as_categories(self._column(encoder.name).cells[rows]) == ""
-                unseen = np.isnan(values) & ~missing
+                unseen = encoder.unseen(parsed.numbers)
             found.append(
                 ColumnDrift(
                     name=self._policy.alias(encoder.name),
-                    missing=missing.mean(),
+                    missing=_is_missing(encoder, parsed).mean(),
                     unseen=max(0, unseen.mean() - (profile.unseen if profile else 0)),
-                    stability=profile.stability(values) if profile else None,
+                    stability=profile.stability(parsed.numbers) if profile else None,
                 )
             )
+        return found
+
+    def flaws(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Flaw]:
+        """List the cells that could not be used as they are, under the server's names."""
+        batch, found = self._batch(ids), []
+        for encoder in encoders:
+            parsed = self._columns.read(encoder, batch)
+            marks: dict[str, NDArray[Any]] = {"unknown": parsed.faults}
+            if isinstance(encoder, Numeric):
+                marks = {
+                    "unreadable": parsed.faults,
+                    "out-of-range": encoder.unseen(parsed.numbers),
+                }
+            for kind, marked in marks.items():
+                rows = marked.nonzero()[0].tolist()
+                found += [(row, self._policy.alias(encoder.name), kind) for row in rows]
         return found
 
     def exclusions(self, names: Sequence[str], ids: Sequence[str]) -> list[Encoder]:
@@ -203,42 +205,34 @@ class TableData(PartyData[list[Encoder]]):
 
     def values(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
         """Return a column in these rows, as its encoder reads it."""
-        return self._values(encoder, self._locate(ids))
+        return self._values(encoder, self._batch(ids))
 
     def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[np.float32]:
         """Return the inputs (n, P) of these rows."""
-        rows, width = self._locate(ids), sum(encoder.width for encoder in encoders)
-        limits.check(self._table.name, "encoded values", len(rows) * width)
-        inputs, start = np.empty((len(rows), width), np.float32), 0
+        batch, width = self._batch(ids), sum(encoder.width for encoder in encoders)
+        limits.check(self._table.name, "encoded values", len(ids) * width)
+        inputs, start = np.empty((len(ids), width), np.float32), 0
         for encoder in encoders:
             block = inputs[:, start : (start := start + encoder.width)]
-            block[:] = encoder.encode(self._values(encoder, rows))
-            if isinstance(encoder, Numeric) and not self.keeps_numbers:
-                del self._parsed[encoder.name, encoder.dates, encoder.convention]
+            block[:] = encoder.encode(self._values(encoder, batch))
         return inputs
 
     def notes(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Note]:
         """Say which columns hold cells, in these rows, that their encoders cannot read."""
-        rows, lines, notes = self._locate(ids), self._table.frame.index, []
+        batch, notes = self._batch(ids), []
         for encoder in encoders:
-            if not isinstance(encoder, Numeric):
-                cells = self._column(encoder.name).cells[rows]
-                # From a count with and without a person, the server would learn of their cell.
-                if self._policy.drift and (count := is_stray(cells, encoder.values(cells)).sum()):
-                    what = f"{count} cell(s) in rare or new categories, treated as unknown"
-                    notes.append(_on_cells(encoder.name, what))
+            if not (count := np.count_nonzero(faults := self._columns.read(encoder, batch).faults)):
                 continue
-            parsed = self._numbers(encoder)
-            if len(garbled := rows[parsed.garbled[rows]]):
-                raise MIVFLError(
-                    f"Column {encoder.name!r} is read as {encoder.describe()}, but line "
-                    f"{lines[garbled].min()} of {self._table.name} holds digits that are not "
-                    f"one. Correct it, or set {option('missing')} or --categorical."
-                )
-            if len(stray := rows[parsed.stray[rows]]):
-                first = f"the first is on line {lines[stray].min()}"
-                what = f"{len(stray)} cell(s) of text, treated as missing; {first}"
-                notes.append(_on_cells(encoder.name, what))
+            lines = self._table.lines[batch.rows]
+            if GARBLED in faults:
+                raise self._garbled(encoder, lines[faults == GARBLED].min())
+            if isinstance(encoder, Numeric):
+                what = "cell(s) of text, treated as missing"
+                first = f"; the first is on line {lines[faults != SOUND].min()}"
+                notes.append(self._on_cells(encoder.name, what, count, first))
+            elif self._policy.drift:  # as nearly every batch has some
+                what = "cell(s) in rare or new categories, treated as unknown"
+                notes.append(self._on_cells(encoder.name, what, count))
         return notes
 
     def background(
@@ -248,9 +242,9 @@ class TableData(PartyData[list[Encoder]]):
 
         A column with few values keeps them all, by frequency. Others keep quantiles.
         """
-        rows, blocks, weights = self._locate(ids), [], []
+        batch, blocks, weights = self._batch(ids), [], []
         for encoder in encoders:
-            values = self._values(encoder, rows)
+            values = self._values(encoder, batch)
             typical, counts = np.unique(values, return_counts=True)
             if len(typical) > BACKGROUND_DRAWS:
                 places = (np.arange(BACKGROUND_DRAWS) + 0.5) / BACKGROUND_DRAWS * len(values)
@@ -260,8 +254,8 @@ class TableData(PartyData[list[Encoder]]):
         return np.hstack(blocks, dtype=np.float32), np.stack(weights, 1, dtype=np.float32)
 
     def features(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Feature]:
-        rows, directed = self._locate(ids), self.directions()
-        shares = (1 - np.isnan(self._comparable(encoder, rows)).mean() for encoder in encoders)
+        batch, directed = self._batch(ids), self.directions()
+        shares = (1 - np.isnan(self._comparable(encoder, batch)).mean() for encoder in encoders)
         return [
             Feature(
                 name=self._policy.alias(encoder.name),
@@ -277,15 +271,17 @@ class TableData(PartyData[list[Encoder]]):
     def sketches(
         self, encoders: Sequence[Encoder], ids: Sequence[str], sketcher: Sketcher
     ) -> list[Sketches]:
-        rows = self._locate(ids)
-        return [_sketch(encoder, self._comparable(encoder, rows), sketcher) for encoder in encoders]
+        batch = self._batch(ids)
+        return [
+            _sketch(encoder, self._comparable(encoder, batch), sketcher) for encoder in encoders
+        ]
 
-    def _comparable(self, encoder: Encoder, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+    def _comparable(self, encoder: Encoder, batch: Batch) -> NDArray[np.float64]:
         """Return a column as numbers, with each rare category apart."""
         if isinstance(encoder, Numeric):
-            values = self._values(encoder, rows)
+            values = self._values(encoder, batch)
         else:
-            values = _category_numbers(self._column(encoder.name).cells[rows])
+            values = _category_numbers(self._cells(encoder.name, batch))
         known = values[~np.isnan(values)]
         is_tick = len(known) and known.min() == known.max()  # so a blank means no
         return np.isnan(values).astype(float) if is_tick else values
@@ -339,40 +335,60 @@ class TableData(PartyData[list[Encoder]]):
 
     def _fit(self, name: str, rows: NDArray[np.int64], choice: str | None) -> Encoder:
         """Decide a column's type from its training cells, unless the user has."""
-        column = self._column(name)
-        kind = _KINDS[choice] if choice else column.kind(rows)
-        if kind is None:
+        column = ColumnReader(self._table, name)
+        if (kind := _KINDS[choice] if choice else column.kind(rows)) is None:
             cells = column.cells[rows]
-            return _profiled(fit_categories(name, cells, insist=choice is not None), cells)
-        plain = column.plain(kind)
-        parsed = self._parsed[name, kind == "date", plain.convention] = Parsed.of(plain)
+            try:
+                return _profiled(fit_categories(name, cells, insist=choice is not None), cells)
+            except AllDifferent:
+                if (kind := column.kind(rows, mostly=True)) is None:
+                    raise
+        parsed, special = column.parsed(kind), self._special.get(name, ())
         if not choice and kind == "numeric" and _is_serial(name, parsed.numbers):
             raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
-        encoder = fit_numbers(name, parsed.numbers[rows], self._special.get(name, ()))
-        encoder.dates = kind == "date"
-        encoder.convention = plain.convention
-        encoder.unit = plain.unit
+        encoder = fit_numbers(name, numbers := with_codes(parsed.numbers[rows], special), special)
+        encoder.convention, encoder.unit = parsed.notation.convention, parsed.notation.unit
+        if kind == "date":
+            encoder.dates, encoder.first_year = True, first_year_of(numbers)
+        if not column.is_typed(kind) and not encoder.takes_answers:
+            self._columns.keep(encoder, parsed)
         return encoder
 
-    def _column(self, name: str) -> ColumnReader:
-        return ColumnReader(self._table, name, "The model was trained with it.")
+    def _as_flag(self, encoder: Encoder, batch: Batch) -> Numeric | None:
+        """Read a yes/no column as 0 and 1, which have an order. Beside yes alone, blank is no."""
+        if isinstance(encoder, Numeric) and not encoder.is_tick:
+            return None
+        cells = as_categories(self._cells(encoder.name, batch))
+        if not set(cells) <= {"", *YES_NO}:
+            return None
+        answers = mapped(lambda cell: YES_NO.get(cell, np.nan), cells, float)
+        ticks = 0 not in answers
+        flag = fit_numbers(encoder.name, np.nan_to_num(answers) if ticks else answers)
+        flag.blank_is_no = ticks
+        return flag
 
-    def _values(self, encoder: Encoder, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-        if isinstance(encoder, Numeric):
-            return self._numbers(encoder).numbers[rows]
-        return encoder.values(self._column(encoder.name).cells[rows])
+    def _garbled(self, encoder: Encoder, line: int) -> MIVFLError:
+        """The line goes to the server only if counts may, as it says whose cell it is."""
+        if not self._policy.drift:
+            logger.error("Column %r cannot be read on line %d.", encoder.name, line)
+        place = f"line {line}" if self._policy.drift else "a line, which the party's log names,"
+        return MIVFLError(
+            f"Column {encoder.name!r} is read as {encoder.describe()}, but {place} of "
+            f"{self._table.name} holds digits that are not one. Correct it, or set "
+            f"{option('missing')}, --categorical or --drop."
+        )
 
-    def _numbers(self, encoder: Numeric) -> Parsed:
-        if (key := (encoder.name, encoder.dates, encoder.convention)) not in self._parsed:
-            kind: Kind = "date" if encoder.dates else "numeric"
-            plain = self._column(encoder.name).plain(kind, key[2])
-            self._parsed[key] = Parsed.of(plain).with_answers(plain, encoder)
-        if _changes_unit(encoder, self._parsed[key]):
-            raise MIVFLError(
-                f"Column {encoder.name!r} of {self._table.name} has another currency or unit "
-                "than it had in training. Write it as it was then."
-            )
-        return self._parsed[key]
+    def _batch(self, ids: Sequence[str]) -> Batch:
+        """Find the rows once for all the calls of a step."""
+        if (last := self._last) is None or last[0] != ids:
+            last = self._last = list(ids), Batch(self._locate(ids))
+        return last[1]
+
+    def _cells(self, name: str, batch: Batch) -> Cells:
+        return ColumnReader(self._table, name, rows=batch.rising[0]).cells[batch.rising[1]]
+
+    def _values(self, encoder: Encoder, batch: Batch) -> NDArray[np.float64]:
+        return self._columns.read(encoder, batch).numbers
 
 
 def _sketch(encoder: Encoder, values: NDArray[np.float64], sketcher: Sketcher) -> Sketches:
@@ -394,21 +410,17 @@ def _sketch(encoder: Encoder, values: NDArray[np.float64], sketcher: Sketcher) -
 
 def _profiled(encoder: Categorical, cells: Cells) -> Categorical:
     values = encoder.values(cells)
-    encoder.profile = Profile.of(values, is_stray(cells, values))
+    encoder.profile = Profile.of(values, np.isnan(values) & (as_categories(cells) != ""))
     return encoder
 
 
-def _on_cells(column: str, what: str) -> Note:
-    return info("cells", f"Column {column!r} has {what}.", column=column)
-
-
-def _changes_unit(encoder: Numeric, parsed: Parsed) -> bool:
-    """A sign may come or go, but 12% must not meet 12."""
-    if encoder.unit == parsed.unit or (encoder.unit and parsed.unit):
-        return encoder.unit != parsed.unit
-    if encoder.unit == "%":
-        return bool((parsed.numbers > max(1, encoder.high)).any())
-    return parsed.unit == "%" and abs(encoder.mean) > 1
+def _is_missing(encoder: Encoder, parsed: Parsed) -> NDArray[np.bool_]:
+    if isinstance(encoder, Numeric):
+        return np.asarray(np.isnan(parsed.numbers))
+    blank = encoder.levels.index("") if "" in encoder.levels else -1
+    return np.asarray(
+        np.isnan(parsed.numbers) & (parsed.faults == SOUND) | (parsed.numbers == blank)
+    )
 
 
 def _is_serial(name: str, numbers: NDArray[np.float64]) -> bool:

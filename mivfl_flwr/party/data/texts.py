@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.io.tables import limits
+from mivfl_flwr.io.tables import arrays, limits
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.notes import Note, info
@@ -36,7 +36,9 @@ class TextData(PartyData[Vocabulary]):
         self._others = len(table.columns) - len({self._name, *table.key(id_column)})
 
     def texts(self, ids: Sequence[str]) -> list[str]:
-        return list(self._table.cells(self._name)[self._locate(ids)])
+        rows, places = np.unique(self._locate(ids), return_inverse=True)
+        cells, own = arrays.distinct(self._table.column(self._name, rows=rows))
+        return list(cells[own[places]])
 
     def named(self, name: str) -> set[str]:
         return {self._name} if fold(name) == fold(self._name) else set()
@@ -91,8 +93,4 @@ class TextData(PartyData[Vocabulary]):
             "with no known word, and so no reasons": sum(blank for blank, _ in faults),
             f"cut to {encoders.length} words, the longest in training": sum(c for _, c in faults),
         }
-        return [
-            info("cells", f"Column {self._name!r} has {n} text(s) {what}.", column=self._name)
-            for what, n in counts.items()
-            if n
-        ]
+        return [self._on_cells(self._name, f"text(s) {w}", n) for w, n in counts.items() if n]

@@ -32,7 +32,7 @@ class ReasonTexts:
                 data.has(name) or name in map(fold, data.groups.values())
             ):
                 raise MIVFLError(
-                    f"Line {table.frame.index[row]} of {table.name} repeats a column, or names "
+                    f"Line {table.lines[row]} of {table.name} repeats a column, or names "
                     "none of its columns or groups."
                 )
             self._lines[name] = {field: tidy(cells[row]) for field, cells in fields.items()}

@@ -6,9 +6,9 @@ centred, so that a masked feature, which is all zeros, looks like an average one
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,8 @@ from pydantic import Field
 
 from mivfl_flwr.config.reading import option
 from mivfl_flwr.io.tables import limits
-from mivfl_flwr.io.tables.cells import Cells, as_categories, mapped
+from mivfl_flwr.io.tables.cells import YES_NO, Cells, as_categories, mapped
+from mivfl_flwr.io.tables.spellings import Kind, Notation
 from mivfl_flwr.models.bins import MOST_KNOTS, Bins
 from mivfl_flwr.party.encoders.profiles import Profile
 from mivfl_flwr.records import Array, Record
@@ -24,11 +25,6 @@ from mivfl_flwr.records import Array, Record
 ROWS_PER_BIN = 2000
 MOST_BINS = 10
 FEW_LEVELS, MOST_LEVELS = 32, 256
-
-YES_NO = {
-    **dict.fromkeys(("1", "yes", "y", "true", "t", "ja", "oui", "sí", "si", "wahr", "vrai"), 1),
-    **dict.fromkeys(("0", "no", "n", "false", "f", "nein", "non", "falsch", "faux"), 0),
-}
 
 Inputs = NDArray[np.float64]
 
@@ -54,6 +50,7 @@ class ColumnEncoder(Record, ABC):
     centre: Array  # of the plain inputs
     bins: Bins | None = None
     profile: Profile | None = None
+    rows: int = 0  # that it was fitted to, if known
 
     @property
     def width(self) -> int:
@@ -74,19 +71,23 @@ class Numeric(ColumnEncoder):
     low: float
     high: float
     mean: float
+    median: float
     deviation: float
     edges: Array  # of the bins, in standardised units; empty for a small table
     flags_missing: bool
+    is_flag: bool  # whether training held only 0 and 1
+    blank_is_no: bool = False  # for a flag whose no was written as a blank
     special: list[float] = []  # codes that are no amounts; without bins they count as missing
-    middle: float | None = None  # the median, which models of format 1 lack
     dates: bool = False  # whether the numbers are days since 1970
     convention: str | None = None  # the decimal mark or date order, for files that don't show it
     unit: str = ""  # the currency or "%" that training's cells had
+    first_year: int | None = None  # of the hundred that a two-digit year names
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64], special: Sequence[float] = ()) -> Self:
         numbers = np.where(np.isin(values, special), np.nan, values)
         finite = numbers[np.isfinite(numbers)]
+        is_flag = bool(np.isin(finite, (0, 1)).all() and np.ptp(finite))
         low = np.quantile(finite, 0.01, method="higher")
         high = np.quantile(finite, 0.99, method="lower")
         if low >= high and len(rest := finite[finite != low]):  # nearly all are one value
@@ -110,7 +111,9 @@ class Numeric(ColumnEncoder):
             flags_missing=bool(np.isnan(numbers).any()),
             centre=np.empty(0),
             special=list(special),
-            middle=np.quantile(finite, 0.5, method="lower"),
+            median=np.quantile(finite, 0.5, method="lower"),
+            is_flag=is_flag,
+            rows=len(values),
         )
         encoder.profile = Profile.of(values, encoder.unseen(values))
         encoder.centre = np.nanmean(encoder._expand(numbers), axis=0)
@@ -120,8 +123,32 @@ class Numeric(ColumnEncoder):
         return ("dates" if self.dates else "numbers") + _CONVENTIONS.get(self.convention or "", "")
 
     @property
-    def median(self) -> float:
-        return self.mean if self.middle is None else self.middle
+    def kind(self) -> Kind:
+        return "date" if self.dates else "numeric"
+
+    @property
+    def is_tick(self) -> bool:
+        """Whether training held only 1 and blanks."""
+        return self.low == self.high == 1
+
+    @property
+    def takes_answers(self) -> bool:
+        """Whether yes and no, in any spelling, stand for 1 and 0."""
+        return self.is_flag or self.is_tick
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.convention, self.unit, self.first_year)
+
+    @property
+    def codes(self) -> Sequence[float] | NDArray[np.float64]:
+        """The values that are no amounts."""
+        return self.bins.codes if self.bins else self.special
+
+    @property
+    def reading(self) -> Hashable:
+        """Equal for two encoders that give a column the same values."""
+        return self.name, self.dates, self.notation, self.takes_answers
 
     @property
     def missing_share(self) -> float:
@@ -130,15 +157,17 @@ class Numeric(ColumnEncoder):
             return float(self.bins.shares[-1]) * self.bins.flags_missing
         return float(self.centre[-1]) * self.flags_missing
 
-    @property
-    def is_flag(self) -> bool:
-        """Whether training held only 0 and 1, as far as their range and moments show."""
-        share = self.mean * (1 - self.mean)
-        return (self.low, self.high) == (-2, 3) and abs(self.deviation**2 - share) < 1e-9
+    def as_trained(self, numbers: NDArray[Any]) -> NDArray[np.float64]:
+        """Write a column's codes, and its no, as training had them."""
+        numbers = with_codes(numbers, self.codes)
+        if self.is_tick:
+            return np.where(numbers == 0, np.nan, numbers)
+        return np.where(np.isnan(numbers), 0, numbers) if self.blank_is_no else numbers
 
     def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Mark the values far outside training's range."""
-        return ((values < self.low) | (values > self.high)) & ~np.isin(values, self.special)
+        outside = (values < self.low) | (values > self.high)
+        return outside & ~np.isin(values, self.codes) if outside.any() else outside
 
     def amounts(self) -> NDArray[np.float64]:
         """Return the standardised value at each point of its bins."""
@@ -172,10 +201,15 @@ class Categorical(ColumnEncoder):
         # Ordered by count and then by first appearance, so that spelling changes nothing.
         common = {level: n for level, n in counts.most_common(most) if n >= fewest}
         shares = np.array(list(common.values())) / max(1, sum(common.values()))
-        return cls(name=name, levels=list(common), centre=shares)
+        return cls(name=name, levels=list(common), centre=shares, rows=counts.total())
 
     def describe(self) -> str:
         return f"{len(self.levels)} categories"
+
+    @property
+    def reading(self) -> Hashable:
+        """Equal for two encoders that give a column the same values."""
+        return self.name, *self.levels
 
     @property
     def missing_share(self) -> float:
@@ -185,14 +219,23 @@ class Categorical(ColumnEncoder):
     def values(self, cells: Cells) -> NDArray[np.float64]:
         """Return the column as level numbers, with NaN for a rare or unseen level.
 
-        Where the levels are a yes and a no, any other spelling of those is as good.
+        Where the levels are a yes and a no or a blank, any other spelling of those is as good.
+        A code may have lost or gained leading zeros, unless two levels differ only in those.
         """
-        numbers: dict[str, int] = {}
-        if sorted(YES_NO.get(level, -1) for level in self.levels if level) == [0, 1]:
-            meant = {YES_NO[level]: number for number, level in enumerate(self.levels) if level}
-            numbers = {word: meant[answer] for word, answer in YES_NO.items()}
-        numbers |= {level: number for number, level in enumerate(self.levels)}
-        return mapped(lambda cell: numbers.get(cell, np.nan), as_categories(cells), np.float64)
+        exact = {level: number for number, level in enumerate(self.levels)}
+        stems = Counter(map(_unpadded, exact))
+        alike: dict[str, float] = {
+            stem: n for level, n in exact.items() if stems[stem := _unpadded(level)] == 1
+        }
+        answers = {YES_NO.get(stem): number for stem, number in alike.items() if stem}
+        if None not in answers and len(answers) == len(exact.keys() - {""}) and 1 in answers:
+            meant = {0: exact.get("", np.nan)} | answers
+            alike = {word: meant[answer] for word, answer in YES_NO.items()}
+
+        def number(cell: str) -> float:
+            return exact[cell] if cell in exact else alike.get(_unpadded(cell), np.nan)
+
+        return mapped(number, as_categories(cells), np.float64)
 
     def amounts(self) -> NDArray[np.float64]:
         return np.zeros(self.bins.points if self.bins else 0)
@@ -207,6 +250,28 @@ Encoder = Annotated[Numeric | Categorical, Field(discriminator="type")]
 
 class Unusable(Exception):
     """A column cannot be a feature. The message completes "left out because it ..."."""
+
+
+class AllDifferent(Unusable):
+    """A column has too many values to be read as categories."""
+
+
+def with_codes(numbers: NDArray[Any], codes: Sequence[float] | NDArray[Any]) -> NDArray[np.float64]:
+    """Widen numbers so that a code meets itself, though one of the two was once a float32.
+
+    >>> with_codes(np.array([0.35, 99999999], np.float32), [0.35, 99999999]).tolist()
+    [0.35, 99999999.0]
+    """
+    wide = numbers.astype(np.float64, copy=False)
+    for code in codes:
+        if code % 1 or numbers.dtype == np.float32:
+            with np.errstate(over="ignore"):
+                wide = np.where(numbers.astype(np.float32) == np.float32(code), code, wide)
+    return wide
+
+
+def _unpadded(level: str) -> str:
+    return level.lstrip("0") or "0" if level.isdecimal() else level
 
 
 def fit_numbers(name: str, numbers: NDArray[np.float64], special: Sequence[float] = ()) -> Numeric:
@@ -225,7 +290,7 @@ def fit_categories(name: str, cells: Cells, *, insist: bool = False) -> Categori
     if len(counts) < 2:
         raise Unusable("is constant or empty in the training rows")
     if not insist and len(counts) > max(FEW_LEVELS, (len(cells) - counts[""]) / 2):
-        raise Unusable("is text that differs in most rows")
+        raise AllDifferent("is text that differs in most rows")
     limits.check(f"Column {name!r}", "categories", len(counts), "Leave it out with --drop.")
     encoder = Categorical.fit(name, counts)
     if len(encoder.levels) < 2:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import as_categories
-from mivfl_flwr.io.tables.notation import ColumnReader
+from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.server.labels.target import class_names
 
@@ -70,13 +70,13 @@ def refuse_telling(weights: NDArray[Any], targets: NDArray[Any]) -> None:
 
 
 def _weights(table: Table, name: str, labelled: NDArray[np.bool_]) -> NDArray[np.float64]:
-    weights = ColumnReader(table, name, "It is named in `weights`.").plain("numeric").numbers
+    weights = ColumnReader(table, name, "It is named in `weights`.").parsed("numeric").numbers
     if (bad := labelled & ~(np.isfinite(weights) & (weights >= 0))).any():
         raise MIVFLError(
             f"Column {name!r} of {table.name} must give each labelled row a weight of 0 or more. "
-            f"Line {table.frame.index[bad][0]} does not."
+            f"Line {table.lines[bad][0]} does not."
         )
-    return np.nan_to_num(weights)
+    return np.nan_to_num(weights).astype(np.float64)
 
 
 def _groups(table: Table, name: str) -> NDArray[Any]:
@@ -89,7 +89,7 @@ def _groups(table: Table, name: str) -> NDArray[Any]:
         raise MIVFLError(
             f"Column {name!r} of {table.name} has over {MOST_GROUPS} groups. Merge some."
         )
-    numbers = pd.Series(column.plain("numeric").numbers)
+    numbers = pd.Series(column.parsed("numeric").numbers)
     quarters = numbers.groupby(pd.qcut(numbers, 4, labels=False, duplicates="drop"))
     low, high = (quarters.transform(end).map("{:g}".format) for end in ("min", "max"))
     return (low + " to " + high).where(numbers.notna(), MISSING).to_numpy(object)

@@ -16,7 +16,7 @@ from mivfl_flwr.config.settings import Settings, Task
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.cells import Cells, as_categories, as_numbers, fold, mapped, tidy
-from mivfl_flwr.io.tables.notation import ColumnReader
+from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.spellings import DAYS
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.notes import Note, info
@@ -63,7 +63,7 @@ class Labels:
         self._written_ids = None if id_column is None else list(compress(exact, known))
         self._name, self._settings = target, settings
         self._where = f"Column {target!r} of {table.name}"
-        self._task, values = self._interpret(cells[known], table.frame.index[known].to_numpy())
+        self._task, values = self._interpret(cells[known], table.lines[known])
         self._by_id = dict(zip(np.array(ids, object)[known], values, strict=True))
         self._split_column = None
         if settings.split_column is not None:
@@ -248,7 +248,7 @@ def outcomes(
         values = mapped(lambda cell: spellings.get(cell.casefold()), class_names(cells))
         usable, bad = values.astype(bool), f"one of the model's classes, {target.classes}"
     if (wrong := known & ~usable).any():
-        line = table.frame.index[wrong][0]
+        line = table.lines[wrong][0]
         raise MIVFLError(f"Line {line} of {table.name} has a label that is not {bad}.")
     labels = {id_: v if ok else None for id_, v, ok in zip(ids, values, usable, strict=True)}
     return Outcomes(labels, Extras(table, ids, usable, settings, optional=True))
@@ -271,11 +271,13 @@ def _label_cells(
     if verbatim:
         return cells, mapped(tidy, cells) != ""
     if column.kind() == "numeric" or task == "regression":
-        plain = column.plain("numeric").cells
+        plain = column.plain_cells()
         values, words = (set(as_categories(some)) - {""} for some in (plain, cells))
         # Beside a few numbers with no zero among them, "none" is a class and not a gap.
         graded = words & {"none", "nil"} and "0" not in values and len(values) <= MOST_CODES
-        terms = column.plain("numeric").unit == DAYS and len(values) <= MOST_CODES  # "30 days"
+        terms = (
+            column.parsed("numeric").notation.unit == DAYS and len(values) <= MOST_CODES
+        )  # "30 days"
         if task == "regression" or (len(values) > 1 and not graded and not terms):
             cells = plain
     return cells, as_categories(cells) != ""

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.tables.cells import as_numbers, fold, mapped
-from mivfl_flwr.io.tables.notation import ColumnReader
+from mivfl_flwr.io.tables.cells import fold, mapped
+from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.seeds import generator
 
@@ -62,12 +62,12 @@ class SplitColumn:
         self._where = f"Column {settings.split_column!r} of {table.name}"
         parts = mapped(lambda cell: WORDS.get(fold(cell), np.nan), column.cells, float)
         kind = None if np.isfinite(parts).any() else column.kind()
-        plain = column.plain(kind) if kind else None
-        values = as_numbers(plain.cells) if plain else parts
+        plain = column.parsed(kind) if kind else None
+        values = plain.numbers if plain else parts
         if (bad := labelled & ~np.isfinite(values)).any():
             raise MIVFLError(
                 f"{self._where} must say train, validation or test for every labelled row, or "
-                f"give each a date or number. Line {table.frame.index[bad][0]} does not."
+                f"give each a date or number. Line {table.lines[bad][0]} does not."
             )
         self.by_id, self._dated = dict(zip(ids, values, strict=True)), kind is not None
         self._cuts = np.empty(0)
@@ -75,7 +75,7 @@ class SplitColumn:
             given = ColumnReader(
                 Table.read(pd.DataFrame({"split-at": settings.split_at})), "split-at"
             )
-            self._cuts = as_numbers(given.plain(kind, plain.convention).cells)
+            self._cuts = given.parsed(kind, plain.notation).numbers
         if (
             len(self._cuts) < len(settings.split_at)
             or not (np.diff([-np.inf, *self._cuts]) > 0).all()
