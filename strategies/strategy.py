@@ -24,8 +24,8 @@ from mivfl_flwr.config.settings import (
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.models.own_head import HeadNetwork
-from mivfl_flwr.models.selection import MaskSampler
+from mivfl_flwr.methods.networks.own_head import HeadNetwork
+from mivfl_flwr.methods.networks.selection import MaskSampler
 from mivfl_flwr.protocol.messages import ALL, Request
 from mivfl_flwr.records import Packet
 from mivfl_flwr.report.views import Views

@@ -15,7 +15,7 @@ from mivfl_flwr.config.locations import absolute
 from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, Reading
 from mivfl_flwr.config.settings import DEFAULT_ID, Settings, as_list, check_party_names
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods import METHODS
+from mivfl_flwr.registry import METHODS
 from simulations.engines import Engine
 from simulations.engines.resources import Resources
 

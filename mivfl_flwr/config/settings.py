@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods import checked_method
 from mivfl_flwr.records import problems
+from mivfl_flwr.registry import checked_method
 
 Task = Literal["binary", "multiclass", "regression"]
 MethodName = Annotated[str, AfterValidator(checked_method)]

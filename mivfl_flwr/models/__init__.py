@@ -1,1 +1,1 @@
-"""The method's formulas and networks. Both sides run them; none knows of Flower."""
+"""Bins, points, the additive step and sketches, on numpy and scipy alone."""

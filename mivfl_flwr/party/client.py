@@ -17,8 +17,8 @@ from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.party import disclosure
+from mivfl_flwr.party.imported import ImportedNetwork
 from mivfl_flwr.party.keys import SharedKey
-from mivfl_flwr.party.networks.imported import ImportedNetwork
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.protocol import messages as m
@@ -26,7 +26,7 @@ from mivfl_flwr.protocol.transport import CONFIG, PARTY_KEY, PROTOCOL_KEY
 from mivfl_flwr.records import Packet
 
 if TYPE_CHECKING:
-    from mivfl_flwr.models.networks import Body
+    from mivfl_flwr.methods.networks.layers import Body
 
 logger = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable
 from mivfl_flwr.party.drift import checks_of
-from mivfl_flwr.party.learners.learner import Learner
+from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy, refuse

@@ -18,19 +18,19 @@ from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.ids import commonest_shape
-from mivfl_flwr.methods import learner_class
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.keyring import KeyAgreement, PartySecret
 from mivfl_flwr.party.keys import SharedKey
-from mivfl_flwr.party.learners.learner import Learner
+from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy, refuse
 from mivfl_flwr.party.state import EncodedRows, PartyState, PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.registry import learner_class
 from mivfl_flwr.seeds import derive
 
 if TYPE_CHECKING:
-    from mivfl_flwr.models.networks import Body
+    from mivfl_flwr.methods.networks.layers import Body
     from mivfl_flwr.party.data.base import PartyData
     from mivfl_flwr.party.data.wording import ReasonTexts
 

@@ -13,9 +13,9 @@ from mivfl_flwr.config.settings import DEFAULT_K, DEFAULT_MIN_POINTS, Choices, M
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import modified
 from mivfl_flwr.io.tables.cells import fold, tidy
-from mivfl_flwr.methods import FAST_DISCLOSES
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.registry import FAST_DISCLOSES
 from mivfl_flwr.seeds import derive
 
 REFUSAL = "Its policy (`"  # how every refusal begins

@@ -12,7 +12,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.models import sketches
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.keyring import Keyring
-from mivfl_flwr.party.learners.learner import Learner
+from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import generator

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
-from mivfl_flwr.methods import learner_class
-from mivfl_flwr.models import scorecard
+from mivfl_flwr.methods.scorecard import card as scorecard
 from mivfl_flwr.models.bins import UNKNOWN
 from mivfl_flwr.party.encoders.columns import Categorical, Numeric
+from mivfl_flwr.party.imported import ImportedNetwork
 from mivfl_flwr.party.model import PartyModel
-from mivfl_flwr.party.networks.imported import ImportedNetwork
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.registry import learner_class
 
 GRID = 21  # values at which a column without bins or a profile is tried
 

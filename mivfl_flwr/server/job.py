@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.results import Results
-from mivfl_flwr.models.tensors import repeatable
+from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.notes import Note
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.protocol import messages as m

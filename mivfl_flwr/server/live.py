@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 
 from mivfl_flwr.config.settings import Alignment
-from mivfl_flwr.models.head import Head
+from mivfl_flwr.methods.networks.head import Head
+from mivfl_flwr.methods.scorecard.server.explaining import SumPoints
+from mivfl_flwr.methods.scorecard.server.summing import Summing
 from mivfl_flwr.notes import Note
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Weights
 from mivfl_flwr.server import absence
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.job import Exchange
-from mivfl_flwr.server.methods.method import Stages
+from mivfl_flwr.server.method import Stages
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import tables
 from mivfl_flwr.server.pipelines import Explaining
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.alignment import AlignPlainly
-from mivfl_flwr.server.stages.scorecard.explaining import SumPoints
-from mivfl_flwr.server.stages.scorecard.summing import Summing
 from mivfl_flwr.server.stages.stage import MEBIBYTE
 from mivfl_flwr.server.state import AlignedRows, State
 

@@ -18,10 +18,10 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.io.tables.cells import without_bidi
-from mivfl_flwr.models import objectives
-from mivfl_flwr.models.head import Head, NetworkHead, ProductHead
-from mivfl_flwr.models.own_head import HeadNetwork, OwnHead, probe
-from mivfl_flwr.models.tensors import aside, loaded, weights_of
+from mivfl_flwr.methods.networks import objectives
+from mivfl_flwr.methods.networks.head import Head, NetworkHead, ProductHead
+from mivfl_flwr.methods.networks.own_head import HeadNetwork, OwnHead, probe
+from mivfl_flwr.methods.networks.tensors import aside, loaded, weights_of
 from mivfl_flwr.protocol.messages import ALL, ModelId
 from mivfl_flwr.records import Record, Weights
 from mivfl_flwr.server.cutoffs import Cutoffs

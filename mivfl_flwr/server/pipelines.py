@@ -21,8 +21,8 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.ids import canonical
-from mivfl_flwr.models.own_head import HeadNetwork, probe
-from mivfl_flwr.models.selection import MaskSampler
+from mivfl_flwr.methods.networks.own_head import HeadNetwork, probe
+from mivfl_flwr.methods.networks.selection import MaskSampler
 from mivfl_flwr.notes import BROKEN, CHANGES, Note, info
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs, terms
@@ -31,7 +31,7 @@ from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels import extras, splits
 from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import TEST, TRAIN
-from mivfl_flwr.server.methods.method import Stages, method_of
+from mivfl_flwr.server.method import Stages, method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import metrics, tables
 from mivfl_flwr.server.rows import HeldRows

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mivfl_flwr.config.settings import Task
 from mivfl_flwr.io.storage import Stored
-from mivfl_flwr.models import objectives
+from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.models.additive import intercept
 from mivfl_flwr.notes import Note
 from mivfl_flwr.protocol.messages import (

@@ -10,7 +10,7 @@ from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
 from mivfl_flwr.server.live import LiveExplaining, LiveModel
-from mivfl_flwr.server.methods.method import method_of
+from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.serving.links import Link, Unreachable, calling

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
-from mivfl_flwr.models import additive, privacy, queries
-from mivfl_flwr.models.queries import Queries
-from mivfl_flwr.party.learners.scorecard import noisy_sums, unmuted
+from mivfl_flwr.methods.scorecard import privacy, queries
+from mivfl_flwr.methods.scorecard.party.learner import noisy_sums, unmuted
+from mivfl_flwr.methods.scorecard.queries import Queries
+from mivfl_flwr.models import additive
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.labels import splits

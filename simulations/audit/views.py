@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
-from mivfl_flwr.models import scorecard
-from mivfl_flwr.party.learners.scorecard import cell_points
+from mivfl_flwr.methods.scorecard import card as scorecard
+from mivfl_flwr.methods.scorecard.party.learner import cell_points
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.rows import HeldRows

@@ -13,10 +13,10 @@ from sklearn.metrics import roc_auc_score
 
 from mivfl_flwr.io.folders import party_folder
 from mivfl_flwr.local import direct
-from mivfl_flwr.methods import learner_class
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol.messages import ALL
+from mivfl_flwr.registry import learner_class
 from simulations.benchmarks import split_learning
 from simulations.benchmarks.split_learning import Point
 from simulations.datasets.vertical import VerticalData

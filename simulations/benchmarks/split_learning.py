@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as loss
 
-from mivfl_flwr.models.tensors import repeatable
+from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
 from simulations.datasets.vertical import VerticalData
 

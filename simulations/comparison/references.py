@@ -15,7 +15,7 @@ from sklearn import ensemble
 from isi import ISIClassifier, ISIRegressor
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.local import direct
-from mivfl_flwr.models import objectives
+from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.party.devices import assigned_device
 from mivfl_flwr.protocol.messages import ALL

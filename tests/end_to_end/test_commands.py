@@ -162,7 +162,7 @@ def test_split_deals_every_column_and_keeps_each_cell(tmp_path, command):
 
 def test_the_demo_shows_scores_and_a_row_and_never_overwrites(tmp_path, command, monkeypatch):
     monkeypatch.setattr(
-        "mivfl_flwr.server.stages.aggregation.VerticalAggregation.rounds", lambda *_: 2
+        "mivfl_flwr.methods.fast.server.aggregation.VerticalAggregation.rounds", lambda *_: 2
     )
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

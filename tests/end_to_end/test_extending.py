@@ -171,7 +171,7 @@ def across_rows(parties, inputs, outputs):
     ],
 )
 def test_a_mistake_is_named_before_training_begins(tmp_path, monkeypatch, options, cause):
-    monkeypatch.delattr("mivfl_flwr.party.networks.rounds.train")
+    monkeypatch.delattr("mivfl_flwr.methods.networks.party.rounds.train")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "policy.toml").write_text(ANY_METHOD + "embeddings = false\nplain-ids = true\n")
     labels, parties = loans(100)

@@ -234,7 +234,7 @@ def test_bad_images_are_refused(tmp_path, arrays, cause):
     ],
 )
 def test_a_mistake_is_named_before_training_begins(monkeypatch, change, options, cause):
-    monkeypatch.delattr("mivfl_flwr.party.networks.rounds.train")
+    monkeypatch.delattr("mivfl_flwr.methods.networks.party.rounds.train")
     labels, _, images, texts = planted(60)
     parties = {"a": images, "b": texts.assign(**change)}
     with pytest.raises(MIVFLError, match=cause):

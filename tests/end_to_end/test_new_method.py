@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import mivfl
-from mivfl_flwr.methods import METHODS
+from mivfl_flwr.registry import METHODS
 from tests.support import Federation, noise, same_output
 
 HERE = "tests.end_to_end.linear"

@@ -7,16 +7,16 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from mivfl_flwr.local import direct
-from mivfl_flwr.models import descent, game, selection
-from mivfl_flwr.models.head import Head
-from mivfl_flwr.models.networks import Explainer
-from mivfl_flwr.models.rows import Rows
-from mivfl_flwr.models.tensors import repeatable
-from mivfl_flwr.party.networks.builder import NetworkBuilder
+from mivfl_flwr.methods.networks import descent, game, selection
+from mivfl_flwr.methods.networks.head import Head
+from mivfl_flwr.methods.networks.layers import Explainer
+from mivfl_flwr.methods.networks.party.builder import NetworkBuilder
+from mivfl_flwr.methods.networks.rows import Rows
+from mivfl_flwr.methods.networks.tensors import repeatable
+from mivfl_flwr.methods.paper.server.game import SAMPLERS, TEMPERATURE, PlayGame
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
-from mivfl_flwr.server.stages.paper.game import SAMPLERS, TEMPERATURE, PlayGame
 from tests.support import Federation, coin, lenders, noise
 
 
@@ -91,8 +91,8 @@ def test_a_federated_step_has_the_gradients_of_one_graph(tmp_path, monkeypatch, 
         applied.append(gradient_of(loss, module))
         return descent.step_once(module, loss, *rest)
 
-    monkeypatch.setattr("mivfl_flwr.party.networks.backpropagation.step_once", recording)
-    monkeypatch.setattr("mivfl_flwr.server.stages.paper.minibatches.step_once", recording)
+    monkeypatch.setattr("mivfl_flwr.methods.networks.party.backpropagation.step_once", recording)
+    monkeypatch.setattr("mivfl_flwr.methods.networks.server.minibatches.step_once", recording)
     for _ in range(2):
         job.step(exchange)
 

@@ -159,8 +159,8 @@ def test_a_long_packet_keeps_its_order_in_a_flower_message():
     [
         ("mivfl_flwr", "torch flwr numpy"),
         ("mivfl_flwr.party.app", "torch pandas sklearn scipy ray"),
-        ("mivfl_flwr.party.learners.fast", "pandas sklearn ray"),
-        ("mivfl_flwr.party.learners.scorecard", "torch pandas sklearn ray"),
+        ("mivfl_flwr.methods.fast.party", "pandas sklearn ray"),
+        ("mivfl_flwr.methods.scorecard.party.learner", "torch pandas sklearn ray"),
         ("mivfl_flwr.party.data.tables", "torch sklearn"),
     ],
 )

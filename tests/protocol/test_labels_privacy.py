@@ -6,15 +6,15 @@ import pytest
 from mivfl_flwr import MIVFLError, Reading, Settings
 from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.local import direct
-from mivfl_flwr.models import privacy, queries
+from mivfl_flwr.methods.scorecard import privacy, queries
+from mivfl_flwr.methods.scorecard.party.learner import noisy_sums, unmuted
+from mivfl_flwr.methods.scorecard.server import noise
+from mivfl_flwr.methods.scorecard.server.ledger import Ledger
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.keyring import PartySecret
-from mivfl_flwr.party.learners.scorecard import noisy_sums, unmuted
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.labels.ledger import Ledger
 from mivfl_flwr.server.pipelines import Training
-from mivfl_flwr.server.stages.scorecard import noise
 from strategies.checkpoints import Checkpoint
 from tests.support import Federation, Tap, assert_same, lenders
 

@@ -7,7 +7,7 @@ from scipy import stats
 from mivfl_flwr import MIVFLError, PartyError, Policy, Settings
 from mivfl_flwr.crypto import masks, seal
 from mivfl_flwr.local import direct
-from mivfl_flwr.models import scorecard
+from mivfl_flwr.methods.scorecard import card as scorecard
 from mivfl_flwr.party.app import deployed_party
 from mivfl_flwr.party.disclosure import forecast
 from mivfl_flwr.protocol import messages as m

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from mivfl_flwr.models import additive, scorecard
+from mivfl_flwr.methods.scorecard import card as scorecard
+from mivfl_flwr.models import additive
 from mivfl_flwr.models.bins import UNKNOWN, Bins
 
 

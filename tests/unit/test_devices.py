@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from mivfl_flwr.models.language import DEPTH, TextPredictor
-from mivfl_flwr.models.networks import WIDTH, OwnPredictor, through
-from mivfl_flwr.models.tensors import repeatable
-from mivfl_flwr.models.vision import ImagePredictor
+from mivfl_flwr.methods.networks.language import DEPTH, TextPredictor
+from mivfl_flwr.methods.networks.layers import WIDTH, OwnPredictor, through
+from mivfl_flwr.methods.networks.tensors import repeatable
+from mivfl_flwr.methods.networks.vision import ImagePredictor
 
 GROUPS = torch.arange(4)
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from mivfl_flwr import MIVFLError, Reading, Settings
-from mivfl_flwr.models import objectives
+from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.server.labels.label_noise import NoiseUse, Secret
 from mivfl_flwr.server.labels.labels import Labels
 from tests.support import BRIEF, Tap, as_bytes, lenders

@@ -3,15 +3,15 @@ import pytest
 import torch
 from torch import nn
 
-from mivfl_flwr.models import gains
-from mivfl_flwr.models import head as heads
-from mivfl_flwr.models.binned import GATES, HIDDEN, BinnedPredictor
+from mivfl_flwr.methods.networks import gains
+from mivfl_flwr.methods.networks import head as heads
+from mivfl_flwr.methods.networks.binned import GATES, HIDDEN, BinnedPredictor
+from mivfl_flwr.methods.networks.descent import AdamW
+from mivfl_flwr.methods.networks.language import WordPairs
+from mivfl_flwr.methods.networks.rows import Rows
+from mivfl_flwr.methods.networks.selection import gumbel_top_k
+from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.models.bins import Bins
-from mivfl_flwr.models.descent import AdamW
-from mivfl_flwr.models.language import WordPairs
-from mivfl_flwr.models.rows import Rows
-from mivfl_flwr.models.selection import gumbel_top_k
-from mivfl_flwr.models.tensors import repeatable
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ from scipy import integrate, stats
 
 from mivfl_flwr import MIVFLError
 from mivfl_flwr.crypto.keys import Key
-from mivfl_flwr.models import privacy, queries
+from mivfl_flwr.methods.scorecard import privacy, queries
+from mivfl_flwr.methods.scorecard.server.ledger import Release, spend
 from mivfl_flwr.models.bins import Bins
-from mivfl_flwr.server.labels.ledger import Release, spend
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1, 8, 16])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from mivfl_flwr.models import objectives
+from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.labels.target import Target
 

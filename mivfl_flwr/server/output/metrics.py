@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.files import LABELS
-from mivfl_flwr.models.privacy import DELTA
+from mivfl_flwr.methods.networks.server import faithfulness
+from mivfl_flwr.methods.scorecard.privacy import DELTA
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import cutoffs
@@ -19,7 +20,6 @@ from mivfl_flwr.server.evaluation import (
     drift,
     evidence,
     fairness,
-    faithfulness,
     fidelity,
     parties,
     scoring,
@@ -29,7 +29,7 @@ from mivfl_flwr.server.labels.extras import Extras
 from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.labels.target import Target
-from mivfl_flwr.server.methods.method import method_of
+from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import tables
 from mivfl_flwr.server.state import State

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.models.selection import top_k
+from mivfl_flwr.methods.networks.selection import top_k
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs
 from mivfl_flwr.server.replies import BadReply, expect_scores

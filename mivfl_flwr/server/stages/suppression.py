@@ -11,9 +11,10 @@ from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.crypto.matching import POINT
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
+from mivfl_flwr.methods.fast.server import contrasts
 from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server import contrasts, terms
+from mivfl_flwr.server import terms
 from mivfl_flwr.server.likeness import COPY, Likeness, count_bands
 from mivfl_flwr.server.model import Column, ServerModel
 from mivfl_flwr.server.replies import BadReply

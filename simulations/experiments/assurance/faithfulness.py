@@ -13,10 +13,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 
 from mivfl_flwr.local import direct
-from mivfl_flwr.models.selection import top_k_mask
+from mivfl_flwr.methods.networks.selection import top_k_mask
+from mivfl_flwr.methods.networks.server.judge import FIXED, RANDOM, JudgeQuery
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.evaluation import scoring
-from mivfl_flwr.server.evaluation.judge import FIXED, RANDOM, JudgeQuery
 from mivfl_flwr.server.job import Exchange
 from mivfl_flwr.server.state import State
 from simulations.datasets.vertical import VerticalData

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from torch import Tensor, nn
 
-from mivfl_flwr.models.descent import minimise
+from mivfl_flwr.methods.networks.descent import minimise
 
 SIDE = 28
 BATCH = 128

@@ -22,8 +22,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import Tensor, nn
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.models.selection import top_k_mask
-from mivfl_flwr.models.tensors import batches, repeatable
+from mivfl_flwr.methods.networks.selection import top_k_mask
+from mivfl_flwr.methods.networks.tensors import batches, repeatable
 from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
 from simulations.datasets.vertical import VerticalData
 from simulations.experiments.mivfl_paper.federated import identification, labels_of

@@ -1,6 +1,6 @@
 import numpy as np
 
-from mivfl_flwr.party.learners.learner import Learner
+from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.protocol import messages as m
 
 

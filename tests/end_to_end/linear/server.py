@@ -1,7 +1,7 @@
 import numpy as np
 
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.methods.method import Method
+from mivfl_flwr.server.method import Method
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 

@@ -1,0 +1,1 @@
+"""MI-VFL in few exchanges."""

@@ -1,0 +1,1 @@
+"""The fast method at the server."""

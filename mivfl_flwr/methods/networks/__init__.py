@@ -1,0 +1,1 @@
+"""What the fast and the paper method share, all of it on torch."""

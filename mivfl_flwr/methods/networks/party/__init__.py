@@ -1,0 +1,1 @@
+"""A party's networks and their steps."""

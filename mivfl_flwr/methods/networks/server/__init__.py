@@ -1,0 +1,1 @@
+"""The server's heads, and its stages of training and explaining with them."""

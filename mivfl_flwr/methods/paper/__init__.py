@@ -1,0 +1,1 @@
+"""MI-VFL as published."""

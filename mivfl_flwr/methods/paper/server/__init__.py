@@ -1,0 +1,1 @@
+"""The paper method at the server."""

@@ -1,0 +1,1 @@
+"""The private default: an additive model, trained from noisy sums."""

@@ -1,0 +1,1 @@
+"""The scorecard at a party."""

@@ -1,1 +1,0 @@
-"""What a party does with neural networks, under any method that has them."""

@@ -1,1 +1,0 @@
-"""What a party works out from its scorecard."""

@@ -1,0 +1,81 @@
+"""What every method does at the server."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mivfl_flwr.config.settings import HeadKind, Settings
+from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.methods.networks.selection import MaskSampler
+from mivfl_flwr.methods.networks.server.explaining import (
+    MeasureEffects,
+    Predict,
+    SelectTopK,
+    SelectToward,
+)
+from mivfl_flwr.notes import Note, warning
+from mivfl_flwr.registry import FAST_DISCLOSES, server_class
+from mivfl_flwr.server.stages.notices import SelectAdverse, WordNotices
+from mivfl_flwr.server.stages.stage import Stage
+
+Stages = list[Stage[Any]]
+
+OPTIONAL = {  # the settings that some runs have no use for
+    *("head", "rounds", "masked_rounds", "explainer_steps", "label_bounds", "same_row"),
+    *("steps", "adversary_weight", "sampler", "contributions", "hinge", "warm_start"),
+    *("label_budget", "min_points"),
+}
+
+
+@dataclass
+class Method(ABC):
+    """The stages that follow the alignment of rows. A checkpoint stores its place among them."""
+
+    mask_sampler: MaskSampler | None = None  # the user's own
+
+    head: ClassVar[HeadKind] = "additive"  # unless the settings choose
+    products: ClassVar[bool] = False  # whether an interaction is a `ProductHead`
+    masks: ClassVar[bool] = False  # whether it sees only sums over the parties, and they no label
+    settings: ClassVar[set[str]] = set()  # those of OPTIONAL that it reads
+    takes: ClassVar[set[str]] = set()  # of the user's own `head_network` and `mask_sampler`
+
+    def admit_own(self, settings: Settings, **parts: object) -> None:
+        """Refuse by name any of the user's own parts that the method has no place for."""
+        for name, part in parts.items():
+            if part is not None and name not in self.takes:
+                raise MIVFLError(
+                    f"The {settings.method} method takes no `{name}`. Set method to `fast`. "
+                    + FAST_DISCLOSES
+                )
+
+    def admit(self, settings: Settings) -> None:  # noqa: B027
+        """Refuse what the method cannot do, before any party is asked."""
+
+    @abstractmethod
+    def training(self, settings: Settings) -> Stages:
+        """Return the stages from the parties' encoding of their rows to a trained model."""
+
+    def ignored(self, settings: Settings) -> list[Note]:
+        """Warn of settings that were changed to no effect."""
+        adversarial = {"steps", "same_row"} if settings.suppression == "adversarial" else set()
+        noise = {"label_bounds"} if isinstance(settings.label_epsilon, float) else set()
+        changed = settings.model_dump(exclude_defaults=True).keys() & OPTIONAL
+        if self.masks and settings.label_epsilon == "off":  # its noise cannot be switched off
+            changed.add("label_epsilon")
+        return [
+            warning(
+                "ignored",
+                f"`{name.replace('_', '-')}` has no effect in this {settings.method} run.",
+            )
+            for name in sorted(changed - self.settings - adversarial - noise)
+        ]
+
+    def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
+        """Return the stages that fill `state.explained`. Training ends with them too."""
+        reasons: Stages = [SelectToward(k)] if toward else [SelectTopK(k), MeasureEffects()]
+        return [Predict(), *reasons, SelectAdverse(), WordNotices()]
+
+
+def method_of(settings: Settings, mask_sampler: MaskSampler | None = None) -> Method:
+    method: Method = server_class(settings.method)(mask_sampler)
+    return method
