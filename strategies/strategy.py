@@ -24,8 +24,7 @@ from mivfl_flwr.config.settings import (
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.methods.networks.own_head import HeadNetwork
-from mivfl_flwr.methods.networks.selection import MaskSampler
+from mivfl_flwr.own_parts import HeadNetwork, MaskSampler
 from mivfl_flwr.protocol.messages import ALL, Request
 from mivfl_flwr.records import Packet
 from mivfl_flwr.report.views import Views
@@ -63,11 +62,11 @@ class MIVFLStrategy(Strategy):
 
     Each Flower round is one exchange with every party. Training uses the `train`
     methods; predicting and explaining use the `evaluate` methods. The work is done by the
-    stages in `mivfl_flwr.server.stages`:
+    stages in `mivfl_flwr`. The paper's three parts are:
 
-    - `suppression.SuppressSharedColumns` makes a column that several parties hold count once.
-    - `aggregation.VerticalAggregation` joins the parties' outputs into one prediction.
-    - `selection.GlobalGumbelTopK` draws k of all parties' columns for each row.
+    - `server.stages.suppression.SuppressSharedColumns`: a shared column counts once.
+    - `methods.fast.server.aggregation.VerticalAggregation` joins the parties' outputs.
+    - `methods.fast.server.selection.GlobalGumbelTopK` draws k of all parties' columns for a row.
 
     A subclass may override `configure_request`, and Flower's four `configure` and `aggregate`
     methods. What they return takes effect, or is refused. See docs/extending.md.

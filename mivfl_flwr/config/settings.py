@@ -26,6 +26,7 @@ HeadKind = Literal["interaction", "additive"]
 Alignment = Literal["psi", "plain"]
 Suppression = Literal["sketches", "adversarial", "none"]
 
+DELTA = 1e-6  # at which a scorecard's ε is stated
 DEFAULT_K = 8
 DEFAULT_MIN_POINTS = 5
 DEFAULT_ID = "id"

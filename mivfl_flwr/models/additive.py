@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from mivfl_flwr.config.settings import Task
 from mivfl_flwr.models.bins import UNKNOWN, AdditiveFit, Bins
-
-Matrix = NDArray[np.float64]
+from mivfl_flwr.models.links import Matrix, curvatures, dispersion, expectation, partitions, softmax
 
 KINDS = SLOPE, BENDS, FLAGS = range(3)  # of coefficients; a column has a group of each
 PRIOR_VARIANCES = np.geomspace(1e-7, 30, 20)  # among which the evidence chooses, for each group
@@ -121,8 +120,8 @@ def step(
     squares = (basis.curves**2).T
     by_row = (squares @ (matrix.T @ by_logit)) / (squares @ basis.shares).clip(1e-12)
     diagonal = (basis.variances * by_row).clip(1e-9)  # of the Hessian
-    dispersion = problem.dispersion * np.mean(problem.weights**2) / np.mean(problem.weights)
-    ridge = _ridge(basis, score + diagonal * now, diagonal, dispersion * diagonal + problem.noise)
+    spread = problem.dispersion * np.mean(problem.weights**2) / np.mean(problem.weights)
+    ridge = _ridge(basis, score + diagonal * now, diagonal, spread * diagonal + problem.noise)
     ridge += NOISE_RIDGE * problem.noise
 
     def hessian(move: Matrix) -> Matrix:
@@ -143,23 +142,6 @@ def step(
     return AdditiveFit(coefficients=ahead, previous=new, steps=fit.steps + 1)
 
 
-def intercept(
-    task: Task, logits: Matrix, mean: Matrix, weights: NDArray[Any] | None = None
-) -> Matrix:
-    """Return what to add to the logits (n, C) for the mean prediction to be `mean` (C,)."""
-    if task == "regression":
-        return np.asarray(mean - np.average(logits, 0, weights))
-    mean, shift = mean.clip(0.5 / len(logits), 1 - 0.5 / len(logits)), np.zeros(len(mean))
-    for _ in range(8):
-        expected = expectation(task, logits + shift)
-        now, slope = (np.average(x, 0, weights) for x in (expected, curvatures(task, expected)))
-        change = ((mean - now) / slope).clip(-1, 1)
-        shift += change * (1 - mean if task == "multiclass" else 1)
-        if abs(change).max() < 1e-3:
-            break
-    return shift
-
-
 def stretch(task: Task, logits: Matrix, targets: Matrix) -> float:
     """Return by how much all logits (n, C) should grow, if held-out targets clearly say so.
 
@@ -175,44 +157,9 @@ def stretch(task: Task, logits: Matrix, targets: Matrix) -> float:
     return float(1 + min(np.floor(4 * slope / curvature) / 4, 1))
 
 
-def dispersion(task: Task, logits: Matrix, targets: Matrix) -> float:
-    """Return the residuals' variance over what the model implies. Label noise raises it."""
-    expected = expectation(task, logits)
-    ratio = ((targets - expected) ** 2).sum() / curvatures(task, expected).sum()
-    return float(max(ratio, 1e-6 if task == "regression" else 1))
-
-
-def expectation(task: Task, logits: Matrix) -> Matrix:
-    if task == "regression":
-        return logits
-    return np.asarray(special.expit(logits) if task == "binary" else special.softmax(logits, 1))
-
-
-def curvatures(task: Task, expected: Matrix) -> Matrix:
-    return (
-        np.ones_like(expected) if task == "regression" else (expected * (1 - expected)).clip(1e-4)
-    )
-
-
-def mean_loss(task: Task, logits: Matrix, targets: Matrix, weights: NDArray[Any] | None) -> float:
-    """Return the log loss, or half the squared error."""
-    losses = _partitions(task, logits) - (targets * logits).sum(1, keepdims=True)
-    return float(
-        np.average((losses + (task == "regression") * targets[:, :1] ** 2 / 2)[:, 0], 0, weights)
-    )
-
-
 def log_partition(problem: Problem, logits: Matrix) -> float:
     """Return the total loss but for its terms -y·z, which are all that needs the labels."""
-    return float((problem.weights * _partitions(problem.task, logits)).sum())
-
-
-def _partitions(task: Task, logits: Matrix) -> Matrix:
-    if task == "multiclass":
-        return np.asarray(special.logsumexp(logits, 1, keepdims=True))
-    if task == "binary":
-        return np.asarray(logits.clip(0) + np.log1p(np.exp(-abs(logits))))
-    return logits * logits / 2
+    return float((problem.weights * partitions(problem.task, logits)).sum())
 
 
 def _ridge(basis: Basis, evidence: Matrix, diagonal: Matrix, noise: Matrix) -> Matrix:
@@ -226,7 +173,7 @@ def _ridge(basis: Basis, evidence: Matrix, diagonal: Matrix, noise: Matrix) -> M
     signal = diagonal**2 * PRIOR_VARIANCES[:, None, None]
     total = signal + noise
     surprise = (evidence**2 / total + basis.freedom * np.log(total)).sum(2) / 2
-    posterior = likelihood = special.softmax(-np.add.reduceat(surprise, basis.firsts, 1), 0)
+    posterior = likelihood = softmax(-np.add.reduceat(surprise, basis.firsts, 1), 0)
     of_kind = basis.kinds[:, None] == np.array(KINDS)
     for _ in range(20):
         prior = posterior @ of_kind + PRIOR_GROUPS / len(PRIOR_VARIANCES)

@@ -13,9 +13,9 @@ from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io import folders
 from mivfl_flwr.party.client import PartyClient, simulated_party
-from mivfl_flwr.party.devices import ray_worker
 from mivfl_flwr.party.handlers import add_party
 from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.workers import ray_worker
 
 DATASET = "data-"  # followed by a data set's name, as a key of the node config
 SAFEGUARDS = ("policy", "sketch-key")

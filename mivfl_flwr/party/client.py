@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flwr.client import NumPyClient
 
@@ -16,6 +16,7 @@ from mivfl_flwr.config.settings import DEFAULT_ID, check_party_names
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
+from mivfl_flwr.own_parts import Body
 from mivfl_flwr.party import disclosure
 from mivfl_flwr.party.imported import ImportedNetwork
 from mivfl_flwr.party.keys import SharedKey
@@ -24,9 +25,6 @@ from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol.transport import CONFIG, PARTY_KEY, PROTOCOL_KEY
 from mivfl_flwr.records import Packet
-
-if TYPE_CHECKING:
-    from mivfl_flwr.methods.networks.layers import Body
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +61,7 @@ class PartyClient(NumPyClient):
         id_column: str | None = DEFAULT_ID,
         reading: Reading | None = None,
         datasets: Mapping[str, Source | Callable[[], Source]] | None = None,
-        network: "Body | str | None" = None,
+        network: Body | str | None = None,
         device: str | None = None,
         policy: Policy | str | Path | None = None,
         sketch_key: str | Path | None = None,
@@ -166,7 +164,7 @@ def simulated_party(
     data: Source,
     run: Path,
     options: FileOptions,
-    network: "Body | str | None" = None,
+    network: Body | str | None = None,
     policy: Policy = SIMULATED,
 ) -> PartyClient:
     """Return a party whose state lies in a run's folder, and whose options the run gives.

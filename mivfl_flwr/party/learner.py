@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from mivfl_flwr.own_parts import Body
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import PartyModel
@@ -13,15 +14,12 @@ from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.party.state import PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
 
-if TYPE_CHECKING:
-    from mivfl_flwr.methods.networks.layers import Body
-
 
 @dataclass(frozen=True)
 class Learner(ABC):
     """It computes and keeps nothing. `Party` checks the policy, reads the rows and stores."""
 
-    network: "Body | None" = None  # the user's own
+    network: Body | None = None  # the user's own
     device: str | None = None
     key: SharedKey | None = None
 

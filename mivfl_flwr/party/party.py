@@ -18,6 +18,7 @@ from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.ids import commonest_shape
+from mivfl_flwr.own_parts import Body
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.keyring import KeyAgreement, PartySecret
 from mivfl_flwr.party.keys import SharedKey
@@ -30,7 +31,6 @@ from mivfl_flwr.registry import learner_class
 from mivfl_flwr.seeds import derive
 
 if TYPE_CHECKING:
-    from mivfl_flwr.methods.networks.layers import Body
     from mivfl_flwr.party.data.base import PartyData
     from mivfl_flwr.party.data.wording import ReasonTexts
 
@@ -44,7 +44,7 @@ class Party:
     state_dir: Path
     id_column: str | None
     reading: Reading
-    network: "Body | None"
+    network: Body | None
     device: str | None
     policy: Policy
     key: SharedKey | None

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
-from mivfl_flwr.methods.scorecard import card as scorecard
+from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.models.bins import UNKNOWN
+from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.encoders.columns import Categorical, Numeric
 from mivfl_flwr.party.imported import ImportedNetwork
 from mivfl_flwr.party.model import PartyModel
@@ -60,7 +61,7 @@ def shapes(model: PartyModel, network: str | None = None) -> pd.DataFrame:
         inputs = average.repeat(len(lines), 0)
         inputs[:, groups == place] = encoder.encode(lines.pop("read").to_numpy(float))
         for number, moved in enumerate((logits(inputs) - base).T):
-            sizes = {"effect": scorecard.POINT * moved, "points": moved}
+            sizes = {"effect": POINT * moved, "points": moved}
             parts.append(
                 lines.assign(feature=encoder.name, **(sizes if exact else {"effect": moved}))
             )
@@ -75,7 +76,7 @@ def shapes(model: PartyModel, network: str | None = None) -> pd.DataFrame:
 
 def _points(model: PartyModel) -> Logits:
     columns, table = model.bins, model.networks[m.ALL]["points"]
-    return lambda inputs: scorecard.cell_points(columns, table, inputs).sum(1)
+    return lambda inputs: card.cell_points(columns, table, inputs).sum(1)
 
 
 def _network(model: PartyModel, network: str | None) -> Logits:

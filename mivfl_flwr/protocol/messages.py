@@ -37,7 +37,6 @@ Action = Literal["train", "explain", "serve"]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){16,64}$")]
 
 MOST_ADVERSE = 4  # reasons in a notice
-LEAST_ADVERSE = 0.1  # the effect, in log-odds, below which a reason means nothing
 
 
 # ---- Notices: server to party ----------------------------------------------------------
@@ -339,7 +338,7 @@ class Instruction(Record):
     step: int = Field(ge=0)
     party: str | None = None  # whom it is for; None for a call to any node
     dataset: str | None = None  # a name that the party declared, never a path
-    ticket: Hex | None = None  # when serving: the same in all steps of one caller's request
+    ticket: Hex | None = None  # the same in all steps that score one batch
     notices: list[Notice] = []
     request: Request = Field(discriminator="kind")
 

@@ -1,20 +1,23 @@
-"""Rows that a party lacks. A model learns to do without by pretending that it lacks more."""
+"""Rows that a party lacks. That has points of its own, and networks learn to do without it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from mivfl_flwr.config.settings import check_party_names
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.models import links
+from mivfl_flwr.models.links import Matrix
+from mivfl_flwr.models.points import POINT, to_points
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.rows import HeldRows
-from mivfl_flwr.server.state import TrainingSet
+from mivfl_flwr.server.state import ExplainedRows, TrainingSet
 
+FEWEST_UNKNOWN, SURE = 10, 2.0  # rows and standard errors, from which being unknown has points
+PASSES = 20  # over the parties, to fit those points
 THINNED = 0.3  # the share of rows that lose one party
 
 
@@ -34,10 +37,46 @@ def thinned(model: ServerModel, training: TrainingSet, step: int) -> HeldRows:
     )
 
 
-def thin(outputs: Sequence[Tensor], rows: HeldRows) -> list[Tensor]:
-    """Zero the outputs of those who do not count as holding the rows."""
-    pairs = zip(outputs, rows.held.values(), strict=True)
-    return [h if held.all() else h * torch.tensor(held[:, None]) for h, held in pairs]
+def fit(
+    model: ServerModel, training: TrainingSet, rows: NDArray[np.bool_], logits: Matrix
+) -> tuple[Matrix, Matrix]:
+    """Give points to being unknown to a party, where the labels of some rows clearly call for it.
+
+    Return what the base (C,) shifts by, and the new logits of those rows. No party learns either.
+    """
+    task, targets = model.target.task, training.targets[rows]
+    weights = np.ones(len(logits)) if training.weights is None else training.weights[rows]
+    residuals = weights[:, None] * (targets - links.expectation(task, logits))
+    residuals -= residuals.mean(0)
+    sets = {
+        party: own
+        for party, held in training.held.items()
+        if FEWEST_UNKNOWN <= (own := ~held[rows]).sum() <= len(own) - FEWEST_UNKNOWN
+        and weights[own].any()
+        and (abs(residuals[own].sum(0)) > SURE * np.sqrt((residuals[own] ** 2).sum(0))).any()
+    }
+    added = np.zeros((len(sets) + 1, logits.shape[1]))
+    marks = np.column_stack([np.ones(len(logits), bool), *sets.values()])
+    for place in [*range(len(added))] * PASSES * bool(sets):
+        own = marks[:, place]
+        mean = np.average(targets[own], 0, weights[own])
+        added[place] += links.intercept(task, (logits + marks @ added)[own], mean, weights[own])
+    added[1:] = POINT * to_points(added[1:])
+    model.unknown = dict(zip(sets, added[1:].tolist(), strict=True))
+    return added[0], logits + marks @ added
+
+
+def lacked(model: ServerModel, rows: ExplainedRows) -> dict[str, NDArray[np.bool_]]:
+    """Mark the rows that get points for being unknown. A party that is away says nothing."""
+    return {party: ~rows.held[party] for party in model.unknown if party not in rows.away}
+
+
+def logits(model: ServerModel, rows: ExplainedRows, but: str | None = None) -> Matrix:
+    """Return those points, in all: (n, C)."""
+    total = np.zeros((len(rows.ids), model.target.logits))
+    for party, own in lacked(model, rows).items():
+        total[own & (party != but)] += model.unknown[party]
+    return total
 
 
 def away(model: ServerModel, parties: Iterable[str | int] | None) -> list[str]:

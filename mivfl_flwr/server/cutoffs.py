@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.models.links import sigmoid
 from mivfl_flwr.records import Array, Record
 from mivfl_flwr.server.labels.target import Target
 
@@ -24,7 +24,9 @@ class Cutoffs(Record):
     @classmethod
     def of(cls, logits: NDArray[Any], targets: NDArray[Any], weights: NDArray[Any] | None) -> Self:
         """Try cut-offs half way between neighbouring scores (n, 1), so that no row lies on one."""
-        scores, places = np.unique(expit(logits[:, 0].astype(float)).round(6), return_inverse=True)
+        scores, places = np.unique(
+            sigmoid(logits[:, 0].astype(float)).round(6), return_inverse=True
+        )
         weights = np.ones(len(logits)) if weights is None else weights
         flagged, caught = (
             np.append(np.bincount(places, w)[::-1].cumsum()[::-1], 0) / weights.sum()
@@ -59,4 +61,4 @@ def chosen(settings: Settings, cutoffs: Cutoffs | None) -> float | None:
 
 
 def flagged(logits: NDArray[Any], cutoff: float) -> NDArray[np.bool_]:
-    return np.asarray(expit(logits[:, 0]) >= cutoff)
+    return np.asarray(sigmoid(logits[:, 0]) >= cutoff)

@@ -1,5 +1,6 @@
 """The state machine that takes stages through their exchanges with the parties."""
 
+import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,6 @@ from typing import Any, ClassVar
 
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.results import Results
-from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.notes import Note
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.protocol import messages as m
@@ -30,7 +30,7 @@ class Job(ABC):
     """Stages, and the state that they share. Stages keep nothing themselves."""
 
     contents: ClassVar[str]  # a pattern for the entries that `write` makes
-    ticket: str | None = None  # by which a party tells apart the jobs that it serves at once
+    live: ClassVar[bool] = False  # whether each party has an address of its own
 
     def __init__(self, state: State, stages: Sequence[Stage[Any]]) -> None:
         self.state = state
@@ -68,15 +68,16 @@ class Job(ABC):
     def instructions(self) -> dict[str, Packet]:
         """Return what to send next. Asking again gives the same packets."""
         state = self.state
-        with repeatable(derive(state.model.settings.seed, "requests", state.step)):
+        with self.stage.seeded(derive(state.model.settings.seed, "requests", state.step)):
             requests = self.stage.requests(state)
+        ticket = hashlib.sha256(state.secret.encode()).hexdigest()[:32]
         packets = {
             party: m.Instruction(
                 model=state.model.id,
                 step=state.step,
-                party=party if state.step or self.ticket else None,
+                party=party if state.step or self.live else None,
                 dataset=state.dataset,
-                ticket=self.ticket,
+                ticket=ticket,
                 notices=state.notices.get(party, []),
                 request=request,
             ).pack()
@@ -129,7 +130,7 @@ class Job(ABC):
             state.notes += [
                 n.model_copy(update={"party": party}) for n in getattr(reply, "notes", ())
             ]
-        with repeatable(derive(state.model.settings.seed, "absorb", state.step)):
+        with self.stage.seeded(derive(state.model.settings.seed, "absorb", state.step)):
             finished = stage.absorb(state, replies)
         state.step, state.round = state.step + 1, state.round + 1
         state.round_trips += 1
@@ -142,7 +143,7 @@ class Job(ABC):
             while not self.done and not self.stage.needed(state):
                 state.stage += 1
         if finished and not self.done:
-            with repeatable(derive(state.model.settings.seed, "enter", state.step)):
+            with self.stage.seeded(derive(state.model.settings.seed, "enter", state.step)):
                 self.stage.enter(state)
         return progress
 

@@ -1,22 +1,22 @@
 """What every method does at the server."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from numpy.typing import NDArray
+
 from mivfl_flwr.config.settings import HeadKind, Settings
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.networks.selection import MaskSampler
-from mivfl_flwr.methods.networks.server.explaining import (
-    MeasureEffects,
-    Predict,
-    SelectTopK,
-    SelectToward,
-)
+from mivfl_flwr.models.links import Matrix
 from mivfl_flwr.notes import Note, warning
+from mivfl_flwr.own_parts import HeadNetwork, MaskSampler
 from mivfl_flwr.registry import FAST_DISCLOSES, server_class
-from mivfl_flwr.server.stages.notices import SelectAdverse, WordNotices
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.stages.alignment import LookUp
 from mivfl_flwr.server.stages.stage import Stage
+from mivfl_flwr.server.state import ExplainedRows, State
 
 Stages = list[Stage[Any]]
 
@@ -38,6 +38,11 @@ class Method(ABC):
     masks: ClassVar[bool] = False  # whether it sees only sums over the parties, and they no label
     settings: ClassVar[set[str]] = set()  # those of OPTIONAL that it reads
     takes: ClassVar[set[str]] = set()  # of the user's own `head_network` and `mask_sampler`
+
+    @staticmethod
+    def probe(model: ServerModel, network: HeadNetwork) -> list[float]:
+        """Return numbers that tell the user's own head from any other."""
+        return []
 
     def admit_own(self, settings: Settings, **parts: object) -> None:
         """Refuse by name any of the user's own parts that the method has no place for."""
@@ -70,10 +75,21 @@ class Method(ABC):
             for name in sorted(changed - self.settings - adversarial - noise)
         ]
 
+    @abstractmethod
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         """Return the stages that fill `state.explained`. Training ends with them too."""
-        reasons: Stages = [SelectToward(k)] if toward else [SelectTopK(k), MeasureEffects()]
-        return [Predict(), *reasons, SelectAdverse(), WordNotices()]
+
+    def live(self, stages: Stages, wanted: list[str], then: Callable[[State], None]) -> Stages:
+        """Put the look-up of a caller's IDs before the stages that explain them."""
+        return [LookUp(wanted, then), *stages]
+
+    @abstractmethod
+    def without(self, model: ServerModel, explained: ExplainedRows, party: str) -> Matrix:
+        """Return the test rows' logits with a party's share as that of an average row."""
+
+    def judged(self, state: State, truth: NDArray[Any]) -> dict[str, Any]:
+        """Return the evidence on reasons that are not exact."""
+        return {"faithfulness": None, "k_curve": [], "warnings": []}
 
 
 def method_of(settings: Settings, mask_sampler: MaskSampler | None = None) -> Method:

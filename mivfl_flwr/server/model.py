@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import PrivateAttr, field_validator
-from torch import Tensor
 
 from mivfl_flwr.config.files import LABELS, FileOptions
 from mivfl_flwr.config.settings import DEFAULT_K, Settings, check_party_names
@@ -18,16 +16,14 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.io.tables.cells import without_bidi
-from mivfl_flwr.methods.networks import objectives
-from mivfl_flwr.methods.networks.head import Head, NetworkHead, ProductHead
-from mivfl_flwr.methods.networks.own_head import HeadNetwork, OwnHead, probe
-from mivfl_flwr.methods.networks.tensors import aside, loaded, weights_of
+from mivfl_flwr.models.links import Matrix, log_odds
+from mivfl_flwr.own_parts import HeadNetwork
 from mivfl_flwr.protocol.messages import ALL, ModelId
 from mivfl_flwr.records import Record, Weights
+from mivfl_flwr.registry import server_class
 from mivfl_flwr.server.cutoffs import Cutoffs
 from mivfl_flwr.server.labels.labels import Outcomes, outcomes
 from mivfl_flwr.server.labels.target import Target
-from mivfl_flwr.server.rows import ByParty, HeldRows
 
 
 class Column(Record):
@@ -86,13 +82,15 @@ class ServerModel(Stored):
     heads: dict[str, Weights] = {}
     shares: dict[str, float] = {}  # p(x_m), where the explainers' scores do not include it
     reference: Reference | None = None
-    base: list[float] = []  # the average row's logits, which models of format 1 lack
+    base: list[float] = []  # the average row's logits, unless they are the head's bias
+    unknown: dict[str, list[float]] = {}  # by party: what it adds to them that it lacks a row
     epsilon: float | None = None  # of a scorecard's training
     epsilon_left: float | None = None  # of a deployment's budget, just after it
     cutoff: float | None = None  # the probability from which a row is flagged
     cutoffs: Cutoffs | None = None  # to choose another from
 
     _head_network: HeadNetwork | None = PrivateAttr(None)  # code is never saved
+    _built: dict[str, Any] = PrivateAttr(default_factory=dict)  # its finished heads
     _safe_names = field_validator("parties")(check_party_names)
 
     @classmethod
@@ -109,13 +107,6 @@ class ServerModel(Stored):
     def for_absence(self) -> bool:
         return self.settings.absent == "score"
 
-    def head(self, weights: Weights | None = None) -> Head:
-        kind = Head if not self.embedding else ProductHead if self.products else NetworkHead
-        shape = len(self.parties), self.target.logits, self.embedding, self.for_absence
-        with aside(weights is not None):
-            head = OwnHead(*shape, network) if (network := self.head_network()) else kind(*shape)
-        return head if weights is None else loaded(head, weights)
-
     def head_network(self) -> HeadNetwork | None:
         """Return the user's own head, if the model has one, or refuse to go on without."""
         if self.own_head and self._head_network is None:
@@ -131,29 +122,18 @@ class ServerModel(Stored):
             return self
         if not self.own_head:
             raise MIVFLError("This model was trained without a `head_network`. Leave it out.")
-        if not np.allclose(probe(network, len(self.parties), self.embedding), self.own_head):
+        if not np.allclose(server_class(self.settings.method).probe(self, network), self.own_head):
             raise MIVFLError("This `head_network` is not the one that the model was trained with.")
         self._head_network = network
         return self
 
-    def new_head(self, targets: NDArray[Any]) -> Weights:
-        """Return an untrained head that predicts the base rate of the targets (n, C)."""
-        head = self.head()
-        head.bias.copy_(objectives.base_logits(self.target.task, torch.tensor(targets)))
-        return weights_of(head)
-
-    def verdicts(self, logits: NDArray[Any], toward: str | None) -> tuple[Tensor, Tensor]:
+    def verdicts(self, logits: Matrix, toward: str | None) -> tuple[Matrix, Matrix]:
         """Return the average row's verdict and each row's own, for the same class: (n,) each."""
-        own = torch.tensor(logits)
-        base = own.new_tensor(self.base or self.heads[ALL]["bias"].tolist()).expand_as(own)
+        base = np.broadcast_to(np.array(self.base or self.heads[ALL]["bias"], float), logits.shape)
         if self.target.logits == 1:
-            return base[:, 0], own[:, 0]
-        classes = objectives.verdict_classes(own, self.target.side(toward))
-        return objectives.log_odds(base, classes), objectives.log_odds(own, classes)
-
-    def in_order(self, arrays: Mapping[str, NDArray[Any]], rows: Any = slice(None)) -> list[Tensor]:
-        """Return the parties' arrays as tensors, in the order of the parties."""
-        return [torch.tensor(arrays[party][rows]) for party in self.parties]
+            return base[:, 0], logits[:, 0]
+        classes = self.target.explained_classes(logits, toward)
+        return log_odds(base, classes), log_odds(logits, classes)
 
     def positions(self, party: str) -> list[int]:
         """Return where a party's features stand among all D columns."""
@@ -171,36 +151,11 @@ class ServerModel(Stored):
         """Return the number of the party that speaks for each slot: (S,)."""
         return np.array([self.parties.index(self.columns[i].party) for i in self.leads()])
 
-    def by_slot(self, values: Tensor) -> Tensor:
-        """Add up the columns of each slot: (n, D) -> (n, S)."""
-        totals = values.new_zeros(len(values), len(self.leads()))
-        return totals.index_add(1, self._slots(), values)
-
-    def joined(self, rows: HeldRows, values: ByParty) -> Tensor:
-        """Add up, by slot, what the parties sent of their features in their rows: (n, S)."""
-        whole = [rows.whole(p, values.get(p), len(self.positions(p))) for p in self.parties]
-        return self.by_slot(torch.cat(whole, 1))
-
     def grouped(self, party: str) -> list[int]:
         """Return the places of a party's features that share their slot with another."""
         sizes = Counter(column.lead for column in self.columns if not column.muted)
         own = (self.columns[i] for i in self.positions(party))
         return [place for place, column in enumerate(own) if sizes[column.lead] > 1]
-
-    def lifts(self) -> Tensor:
-        """Return the part of each slot's score that no single party can measure: (1, S)."""
-        return self.by_slot(torch.tensor([[column.lift for column in self.columns]]))
-
-    def by_party(self, mask: Tensor) -> dict[str, Tensor]:
-        """Turn a mask of slots (n, S) into each party's mask of features (n, d)."""
-        slots = self._slots()
-        return {party: mask[:, slots[self.positions(party)]] for party in self.parties}
-
-    def available(self, held: Mapping[str, NDArray[Any]]) -> Tensor:
-        """Mark the slots of which some party can speak in each row: (n, S) bool."""
-        live = [[c.party == party and not c.muted for c in self.columns] for party in held]
-        holding = torch.tensor(np.stack([*held.values()], 1))
-        return holding.float() @ self.by_slot(torch.tensor(live).float()) > 0
 
     def file(self, name: str, given: Mapping[str, Any] | None = None) -> FileOptions:
         """Return the options that a file had in training, or those given in their place."""
@@ -235,10 +190,6 @@ class ServerModel(Stored):
                 f"Choose k from 1 to {slots}."
             )
         return k
-
-    def _slots(self) -> Tensor:
-        leads = torch.tensor([column.lead for column in self.columns])
-        return torch.searchsorted(torch.tensor(self.leads()), leads)
 
 
 def load_model(run: str | Path) -> ServerModel:

@@ -21,9 +21,8 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.ids import canonical
-from mivfl_flwr.methods.networks.own_head import HeadNetwork, probe
-from mivfl_flwr.methods.networks.selection import MaskSampler
 from mivfl_flwr.notes import BROKEN, CHANGES, Note, info
+from mivfl_flwr.own_parts import HeadNetwork, MaskSampler
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
@@ -75,7 +74,7 @@ class Training(Job):
             self._labels, warnings = self._truth.for_parties()
         model = _untrained(self._labels, parties, id_column, settings, reading)
         if head_network:
-            model.own_head = probe(head_network, len(model.parties), model.embedding)
+            model.own_head = method.probe(model, head_network)
             model.with_head(head_network)
         cutoffs.require_two_classes(settings, model.target)
         stages: Stages = [
@@ -274,7 +273,7 @@ class Explaining(Job):
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
         state.explained = ExplainedRows(
-            **state.alignment.where(state.alignment.used), toward=toward
+            **state.alignment.where(state.alignment.used), toward=toward, away=state.away
         )
 
 
@@ -323,17 +322,22 @@ def _aligning(
 
 
 def _results(state: State, found: dict[str, Any], listed: HeldRows) -> Results:
-    model, explained = state.model, state.explained
-    predictions = {
-        name: tables.predictions(model, explained, name, listed)
-        for name in explained.logits.keys() - {m.UNSELECTED}
-    }
+    model, explained, reasons = state.model, state.explained, tables.explanations(state)
+    ids, wanted = (pd.Index(rows.ids, dtype=str, name="id") for rows in (explained, listed))
+    status, predictions = absence.status(listed), {}
+    for name in explained.logits.keys() - {m.UNSELECTED}:
+        sums = tables.sums(state, reasons) if name == m.ALL else {}
+        table = tables.frame(tables.predictions(state, name) | sums, ids).set_index("id")
+        if "flagged" in table:
+            table["flagged"] = table["flagged"].astype("boolean")
+        predictions[name] = table = table.reindex(wanted).reset_index()
+        table.insert(len(table.columns) - len(sums), "status", status)
     return Results(
         found,
         predictions[m.ALL],
-        tables.explanations(model, explained, state.alignment.withholding("effects")),
+        tables.frame(reasons, ids),
         predictions.get(m.SELECTED),
         overlaps=tables.overlaps(model),
         columns=tables.columns(model),
-        notices=tables.notices(state) if model.cutoff else None,
+        notices=tables.frame(tables.notices(state), ids) if model.cutoff else None,
     )

@@ -4,9 +4,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from mivfl_flwr.records import Array, Record
 
@@ -52,9 +50,3 @@ class HeldRows(Record):
         whole = np.full((len(held), *values.shape[1:]), fill, values.dtype)
         whole[held] = values
         return whole
-
-    def whole(self, party: str, values: NDArray[Any] | None, *shape: int) -> Tensor:
-        """Fill in zeros, in double precision so that no row's result depends on its batch."""
-        if values is None:
-            return torch.zeros(len(self.ids), *shape, dtype=torch.float64)
-        return torch.tensor(self.spread(party, values), dtype=torch.float64)

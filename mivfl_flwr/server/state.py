@@ -4,15 +4,12 @@ import secrets
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor
 
 from mivfl_flwr.config.settings import Task
 from mivfl_flwr.io.storage import Stored
-from mivfl_flwr.methods.networks import objectives
-from mivfl_flwr.models.additive import intercept
+from mivfl_flwr.models.links import intercept
 from mivfl_flwr.notes import Note
 from mivfl_flwr.protocol.messages import (
     Backward,
@@ -99,11 +96,6 @@ class TrainingSet(HeldRows):
     def weights_at(self, rows: Any) -> NDArray[np.float32] | None:
         return None if self.weights is None else self.weights[rows]
 
-    def loss(self, task: Task, rows: Any, logits: Tensor) -> Tensor:
-        """Return the weighted loss of some rows' logits."""
-        weights = None if self.weights is None else torch.tensor(self.weights[rows])
-        return objectives.mean_loss(task, logits, torch.tensor(self.targets[rows]), weights)
-
     def intercept(self, task: Task, logits: NDArray[Any], mean: Any = None) -> NDArray[np.float32]:
         """Return what to add to the logits (n, C), to meet the training rows' mean target."""
         rows, weights = self.is_train, self.weights_at(self.is_train)
@@ -132,6 +124,8 @@ class AdverseReasons(Record):
 
     def merged(self, other: "AdverseReasons") -> "AdverseReasons":
         """Add the worded reasons of other rows."""
+        if len(self.texts) < len(self.rows):
+            self.codes = self.texts = [""] * len(self.rows)
         order = np.argsort(np.append(self.rows, other.rows), kind="stable")
         both = {name: np.append(own, getattr(other, name))[order] for name, own in self}
         return AdverseReasons(**both | {name: both[name].tolist() for name in ("codes", "texts")})
@@ -171,12 +165,8 @@ class ExplainedRows(HeldRows):
     outputs: ByParty = {}  # (n, C + E), or a scorecard's named points, at the end of training
     adverse: AdverseReasons = Field(default_factory=AdverseReasons)
     words: list[str] = []  # of the reasons that are given, where a party names them
+    away: list[str] = []  # parties that were not asked
     toward: str | None = None  # the outcome that the reasons were chosen for
-
-    def chosen(self, slots: int) -> Tensor:
-        """Mark the slots that were given as reasons: (n, S) bool."""
-        marks = torch.zeros(len(self.ids), slots, dtype=torch.bool)
-        return marks.scatter_(1, torch.tensor(self.slots), torch.tensor(self.given))
 
 
 class JudgeResults(Record):

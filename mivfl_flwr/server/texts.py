@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.notes import Note, info
@@ -62,14 +60,14 @@ class TextParties:
         ranked = pd.concat(tables).sort_values("score", ascending=False, kind="stable")
         return ranked[(ranked["tag"] == 0) | ~ranked.duplicated(["row", "tag"])]
 
-    def eligible(self, rows: HeldRows, replies: Mapping[str, m.Scores]) -> Tensor:
+    def eligible(self, rows: HeldRows, replies: Mapping[str, m.Scores]) -> NDArray[np.bool_]:
         """Rule out every word but the candidates: (n, S) bool."""
         columns = [self._model.columns[i].type != "word" for i in self._model.leads()]
         allowed = np.tile(columns, (len(rows.ids), 1))
         if self.parties:
             kept = self.candidates(rows, replies)
             allowed[kept["row"], kept["slot"]] = True
-        return torch.from_numpy(allowed)
+        return allowed
 
     def words(self, rows: ExplainedRows, replies: Mapping[str, m.Scores]) -> list[str]:
         """Return the word, or "", of each reason that was given, row by row."""

@@ -9,7 +9,7 @@ from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
-from mivfl_flwr.server.live import LiveExplaining, LiveModel
+from mivfl_flwr.server.live import LiveExplaining, for_serving
 from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply
@@ -27,7 +27,7 @@ class Scorer:
         if model.id_column is None:
             raise MIVFLError("Live scoring finds rows by ID, and this model was trained without.")
         job = LiveExplaining(model, [], None, parties=links, settings=settings)
-        self.model = LiveModel.of(job.state.model)
+        self.model = for_serving(job.state.model)
         self._links = links
         self._can_do_without = model.for_absence and not method_of(model.settings).masks
 

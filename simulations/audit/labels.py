@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mivfl_flwr.models import additive
+from mivfl_flwr.models import links
 from mivfl_flwr.protocol import messages as m
 from simulations.audit.inference import Matrix
 from simulations.audit.recording import Recording
@@ -24,5 +24,5 @@ def guesses(run: Recording, party: str) -> list[Matrix]:
     found = [told, -gradients]  # a gradient is the prediction less the label
     if isinstance(epsilon, float) and task != "regression":
         lean = 2 * (told > 0.5) - 1 if task == "binary" else told > 0.5
-        found.append(additive.expectation(task, prior + epsilon * lean))
+        found.append(links.expectation(task, prior + epsilon * lean))
     return [training.spread(party, guess)[run.rows] for guess in found if np.ptp(guess)]

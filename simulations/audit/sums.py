@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from mivfl_flwr.methods.scorecard import privacy, queries
 from mivfl_flwr.methods.scorecard.party.learner import noisy_sums, unmuted
 from mivfl_flwr.methods.scorecard.queries import Queries
-from mivfl_flwr.models import additive
+from mivfl_flwr.models import links
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.labels import splits
@@ -120,8 +120,8 @@ class Sums:
     def _prior(self) -> Matrix:
         """The party's own prediction."""
         first, logits = self._steps[0][0], views.own_logits(self.run, self.party, self.run.everyone)
-        return additive.expectation(
-            first.task, logits + additive.intercept(first.task, logits, first.mean)
+        return links.expectation(
+            first.task, logits + links.intercept(first.task, logits, first.mean)
         )
 
     @property

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
-from mivfl_flwr.methods.scorecard import card as scorecard
+from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.methods.scorecard.party.learner import cell_points
+from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.rows import HeldRows
@@ -29,7 +30,7 @@ def own_columns(run: Recording, party: str) -> Matrix:
 def own_logits(run: Recording, party: str, rows: HeldRows) -> Matrix:
     if (model := run.models[party]).keyring is None:
         return np.empty((len(rows.ids), 0))
-    return np.asarray(scorecard.POINT * cell_points(model, run.inputs(party, rows)).sum(1))
+    return np.asarray(POINT * cell_points(model, run.inputs(party, rows)).sum(1))
 
 
 def result(run: Recording, own: str | None) -> Matrix:
@@ -71,7 +72,7 @@ def sums_of_rounds(tap: Recorder, insider: PartyModel | None, rows: HeldRows) ->
         order = np.arange(len(rows.ids))
         for party, (asked, _) in step.items() if request.masking.places is not None else ():
             order[rows.held[party]] = asked.masking.places
-        unit = scorecard.POINT if request.last else 1 / scorecard.FIXED_POINT
+        unit = POINT if request.last else 1 / card.FIXED_POINT
         sums.append(unit * masks.total(terms.values())[order])
     return sums
 

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from mivfl_flwr.io.folders import party_folder
 from mivfl_flwr.local import direct
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol.messages import ALL
@@ -82,7 +83,7 @@ def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
                 rows = builder.rows(own.encode(snapshot.best.columns, ids))
                 outputs.append(rows.outputs(builder.kept(ALL)))
             with torch.no_grad():
-                logits = state.model.head(state.model.heads[ALL])(outputs)
+                logits = joining.head(state.model, state.model.heads[ALL])(outputs)
             auroc = roc_auc_score(data.labels[np.array(ids, int)], logits)
             yield state.round_trips, state.bytes, float(auroc)
 

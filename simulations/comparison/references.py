@@ -16,8 +16,8 @@ from isi import ISIClassifier, ISIRegressor
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods.networks import objectives
+from mivfl_flwr.methods.networks.tensors import assigned_device
 from mivfl_flwr.party.client import simulated_party
-from mivfl_flwr.party.devices import assigned_device
 from mivfl_flwr.protocol.messages import ALL
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
 from mivfl_flwr.server.pipelines import Training

@@ -12,6 +12,7 @@ from mivfl_flwr.methods.networks.head import Head
 from mivfl_flwr.methods.networks.layers import Explainer
 from mivfl_flwr.methods.networks.party.builder import NetworkBuilder
 from mivfl_flwr.methods.networks.rows import Rows
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.methods.paper.server.game import SAMPLERS, TEMPERATURE, PlayGame
 from mivfl_flwr.party.state import PartyState
@@ -43,7 +44,7 @@ def one_graph(job, folder):
     importance = torch.cat([p * shares[:, [i]] for i, p in enumerate(local)], 1)
     with repeatable(derive(model.settings.seed, "gumbel", state.round // 2)):
         mask = SAMPLERS[model.settings.sampler](
-            model.by_slot(importance).log(), model.k, TEMPERATURE
+            joining.by_slot(model, importance).log(), model.k, TEMPERATURE
         )
 
     heads, losses = {}, {}
@@ -51,9 +52,11 @@ def one_graph(job, folder):
     for name, shown in [(m.SELECTED, mask), (m.UNSELECTED, 1 - mask)]:
         outputs = [
             own[name](x.inputs * (x.mask * r)[:, x.groups], x.mask * r)
-            for own, x, r in zip(networks, data, model.by_party(shown).values(), strict=True)
+            for own, x, r in zip(
+                networks, data, joining.by_party(model, shown).values(), strict=True
+            )
         ]
-        heads[name] = model.head(state.training.descent.networks[name])
+        heads[name] = joining.head(model, state.training.descent.networks[name])
         losses[name] = measure(heads[name](outputs), torch.tensor(state.training.targets[rows]))
     gap = losses[m.SELECTED] - losses[m.UNSELECTED]
     losses[m.EXPLAINER] = losses[m.SELECTED] + 0.7 * (gap.relu() if model.settings.hinge else gap)

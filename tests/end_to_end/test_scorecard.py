@@ -8,7 +8,7 @@ from torch import nn
 
 import mivfl
 from mivfl_flwr import MIVFLError, Reading
-from mivfl_flwr.methods.scorecard.card import POINT
+from mivfl_flwr.models.points import POINT
 from tests.support import Federation, coin, lenders, noise
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from mivfl_flwr.methods.scorecard import card as scorecard
-from mivfl_flwr.models import additive
+from mivfl_flwr.methods.scorecard import card
+from mivfl_flwr.models import additive, links
 from mivfl_flwr.models.bins import UNKNOWN, Bins
 
 
@@ -19,8 +19,8 @@ def fit(columns, y, task="binary", parties=1, rounds=10, directions=()):
     matrices = [basis.matrix(positions[:, p::parties]) for p, basis in enumerate(bases)]
     fits, y, z = [basis.start(1) for basis in bases], y[:, None] * 1.0, np.zeros((len(y), 1))
     for step in range(rounds):
-        z = z + additive.intercept(task, z, y.mean(0))
-        dispersion, last = additive.dispersion(task, z, y), step == rounds - 1
+        z = z + links.intercept(task, z, y.mean(0))
+        dispersion, last = links.dispersion(task, z, y), step == rounds - 1
         for p, (basis, matrix) in enumerate(zip(bases, matrices, strict=True)):
             problem = additive.Problem(matrix, matrix.T @ y, task, parties, dispersion)
             fits[p] = additive.step(basis, fits[p], problem, z, last=last)
@@ -92,5 +92,5 @@ def test_logits_are_stretched_only_when_held_out_rows_clearly_say_so():
 def test_points_are_interpolated_and_halves_round_up():
     bins = Bins.of_numbers(np.repeat([0.0, 10], 50))
     positions = bins.positions(np.array([-5, 0, 3, 5, 99, np.nan]))[:, None].astype(np.float32)
-    points = scorecard.cell_points([bins], np.array([[-3], [4]]), positions)
+    points = card.cell_points([bins], np.array([[-3], [4]]), positions)
     assert points.ravel().tolist() == [-3, -3, -1, 1, 4, 0]

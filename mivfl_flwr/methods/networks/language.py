@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mivfl_flwr.methods.networks.layers import WIDTH, Body, through
+from mivfl_flwr.methods.networks.layers import WIDTH, through
 from mivfl_flwr.methods.networks.rows import Rows
 from mivfl_flwr.methods.networks.tensors import own_copy
+from mivfl_flwr.own_parts import Body
 
 DEPTH = 16  # of a word's embedding
 FILTERS = 16

@@ -13,12 +13,11 @@ from torch.nn.functional import silu
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks.tensors import own_copy
+from mivfl_flwr.own_parts import Body
 
 WIDTH = 64
 REPRESENTATION = 8
 
-Body = Callable[[int, int], nn.Module]
-"""(inputs, outputs) -> a user's module that maps rows (n, inputs) to (n, outputs)."""
 
 Swaps = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 """How far outputs drop (m, B, C + E) in some rows (m,) when a feature's inputs (p,) take each

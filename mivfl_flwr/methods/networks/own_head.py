@@ -1,21 +1,18 @@
 """A head whose interaction is the user's own module."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks.head import InteractingHead
 from mivfl_flwr.methods.networks.tensors import own_copy, repeatable
+from mivfl_flwr.own_parts import HeadNetwork
 
 UNITS = 16
 PROBED_ROWS = 3
-
-HeadNetwork = Callable[[int, int, int], nn.Module]
-"""(parties, inputs, outputs) -> a module from embeddings (n, parties, inputs) to (n, outputs)."""
 
 
 class OwnHead(InteractingHead):

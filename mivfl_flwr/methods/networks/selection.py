@@ -1,12 +1,7 @@
 """Choosing k features out of all parties'."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
-
-MaskSampler = Callable[[Tensor, int], Tensor]
-"""(scores (n, D), k) -> a mask (n, D) of bool, with k positions marked in each row."""
 
 
 def top_k(scores: Tensor, k: int) -> Tensor:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.workers import ray_worker
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -105,3 +106,10 @@ def spread(values: Tensor) -> Tensor:
     """Return each column's standard deviation, or 1 for a constant: (n, m) -> (m,)."""
     deviation = values.var(0, correction=0).sqrt() if values.numel() else values.sum(0)
     return torch.where(deviation > 1e-6, deviation, 1.0)
+
+
+def assigned_device() -> str:
+    """Return "cuda" if Ray gave this process a share of a GPU that torch can use, else "cpu"."""
+    worker = ray_worker()
+    granted = worker is not None and worker.get_accelerator_ids().get("GPU")
+    return "cuda" if granted and torch.cuda.is_available() else "cpu"

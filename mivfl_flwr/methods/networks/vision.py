@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from mivfl_flwr.methods.networks.layers import WIDTH, Body, through
+from mivfl_flwr.methods.networks.layers import WIDTH, through
 from mivfl_flwr.methods.networks.tensors import own_copy
+from mivfl_flwr.own_parts import Body
 
 SMALLEST_SIDE = 8  # of the last map of features
 

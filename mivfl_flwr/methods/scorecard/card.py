@@ -8,25 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.models.bins import UNKNOWN, Bins
+from mivfl_flwr.models.points import POINT, Points, to_points
 
-POINT = math.log(2) / 20  # in log-odds, or in deviations of an amount: 20 points double the odds
 LOGIT_NOISE = 0.3  # on the sum of the logits in training, even without any one party's share
 FIXED_POINT = 2**24  # to which noisy logits are rounded for masking
 ROWS_PER_POINT = 6  # training rows for each point of a party's bins
 FEWEST_IN_CATEGORY = 20
+BLOCK = 1024  # rows at a time, which stay in the cache
 MOST_KNOTS = 16  # more would add little but noise
-
-Points = NDArray[np.int64]
 
 
 def noise_share(parties: int) -> float:
     """Return the deviation of the noise that each party adds to its logits."""
     return LOGIT_NOISE / math.sqrt(max(1, parties - 1))
-
-
-def to_points(logits: NDArray[Any]) -> Points:
-    """Round to whole points, with halves going up however floats have blurred them."""
-    return np.asarray(np.floor(logits / POINT + 0.5001), np.int64)
 
 
 def cell_points(columns: Sequence[Bins], table: Points, positions: NDArray[Any]) -> Points:
@@ -35,9 +29,13 @@ def cell_points(columns: Sequence[Bins], table: Points, positions: NDArray[Any])
     Between two knots, points are interpolated and then rounded. Unrounded, a sum of a few
     columns would be a key by which to look their values up.
     """
+    points = np.empty((*positions.shape, table.shape[1]), np.int64)
     starts = np.cumsum([0, *(bins.points for bins in columns)])[:-1]
-    fractions, lower = np.modf(positions.clip(0).astype(float))
-    places = starts + lower.astype(np.int64)
-    below, above = table[places], table[places + (fractions > 0)]
-    points = to_points(POINT * (below + fractions[..., None] * (above - below)))
-    return np.asarray(points * (positions != UNKNOWN)[..., None])
+    for first in range(0, len(positions), BLOCK):
+        block = positions[first : first + BLOCK]
+        lower = (placed := block.clip(0)).astype(np.int64)
+        fractions, places = placed - lower, starts + lower
+        below, above = table.take(places, 0), table.take(places + (fractions > 0), 0)
+        own = to_points(POINT * (below + fractions[..., None] * (above - below)))
+        points[first : first + BLOCK] = own * (block != UNKNOWN)[..., None]
+    return points

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from mivfl_flwr.config.settings import DELTA
 from mivfl_flwr.crypto.keys import Key
 
-DELTA = 1e-6
 USUAL_EPSILONS = (1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
 AFFORDABLE = 330  # the cost times the rows for each column, from which noise matters little
 HALVINGS = 40  # that find the median

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mivfl_flwr.models.additive import Basis, Matrix
+from mivfl_flwr.models.additive import Basis
 from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.models.links import Matrix
 
 BIN_SCALE, MIX_SCALE, RESIDUAL_SCALE = 2**5, 2**8, 2**10  # of B, T and r, to whole numbers
 SCALE = BIN_SCALE * MIX_SCALE * RESIDUAL_SCALE

@@ -22,7 +22,6 @@ def run(arguments: Sequence[str]) -> None:
     deployed_party(parse_node_config(parse_flags(arguments).node_config)).check()
     with supernode(arguments) as (process, api):
         shorten_pauses()
-        _warm_up()
         logger.info("Ready.")
         while process.poll() is None:
             if not answer_next(api):
@@ -47,13 +46,6 @@ def answer_next(api: RuntimeAPI) -> bool:
         return False
     gc.collect()
     return True
-
-
-def _warm_up() -> None:
-    """The first optimiser makes torch import much more of itself, which takes seconds."""
-    import torch
-
-    torch.optim.Adam([torch.zeros(1, requires_grad=True)])
 
 
 def _answer(message: Message, context: Context) -> Message:

@@ -36,7 +36,7 @@ def measure(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
     """Return the fidelity of the reasons, and that of the best list on the same rows."""
     rows = _spread(len(explained.sampled) or len(explained.ids), len(explained.ids))
     base, own = model.verdicts(explained.logits[m.ALL][rows], explained.toward)
-    verdicts = (own - base).numpy()  # with several classes the base differs, and is no effect
+    verdicts = own - base  # with several classes the base differs, and is no effect
     sums = (explained.effects * explained.given).sum(1)[rows]
     found = {"rows": len(verdicts), "selected": _r2(verdicts, sums), "best_fixed": None}
     if len(explained.sampled) < 4:

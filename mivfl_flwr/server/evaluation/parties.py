@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.evaluation.evidence import Metrics
 from mivfl_flwr.server.evaluation.scoring import Bootstrap
+from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.state import ExplainedRows
 
@@ -46,26 +46,15 @@ def add_worth(
     The model is not trained again. One that was would lose less, where other columns can stand in.
     """
     target, logits = model.target, explained.logits[m.ALL]
-    whole = Bootstrap(target, logits, truth, weights)
+    whole, method = Bootstrap(target, logits, truth, weights), method_of(model.settings)
     for party, own in parties.items():
         if explained.count(party) < FEWEST_ROWS:
             continue
-        without = Bootstrap(target, _without(model, explained, party), truth, weights)
+        without = Bootstrap(target, method.without(model, explained, party), truth, weights)
         own["worth"], own["interval"] = whole.less(without, scoring.headline(target))
         own["loss"], bounds = without.less(whole, scoring.error(target))
         own |= {"loss_interval": bounds, "without": without.scores}
         own["verdict"] = own["verdict"] or ("useful" if bounds and bounds[0] > 0 else "nothing")
-
-
-@torch.no_grad()
-def _without(model: ServerModel, explained: ExplainedRows, party: str) -> NDArray[Any]:
-    """Of a scorecard's party the server has the points that it named, so only those come off."""
-    outputs = explained.outputs
-    if not model.heads:
-        return np.asarray(explained.logits[m.ALL] - outputs[party])
-    mean = np.broadcast_to(explained.at(party, outputs[party]).mean(0), outputs[party].shape)
-    others = model.in_order(outputs | {party: mean * explained.held[party][:, None]})
-    return np.asarray(model.head(model.heads[m.ALL]).double()(others).numpy())
 
 
 def warnings(parties: dict[str, Metrics]) -> list[dict[str, str]]:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from mivfl_flwr.methods.networks import objectives
+from mivfl_flwr.models import links
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.labels.target import Target
 
@@ -33,7 +32,7 @@ def error(target: Target) -> str:
 
 def predicted(target: Target, logits: NDArray[Any]) -> NDArray[np.float64]:
     """Return each class's probability (n, classes), or the value in its own units (n, 1)."""
-    expected = np.asarray(objectives.expectation(target.task, torch.tensor(logits)), np.float64)
+    expected = links.expectation(target.task, logits.astype(float))
     if target.task == "regression":
         return target.mean + target.deviation * expected
     if target.task == "binary":
@@ -103,12 +102,6 @@ class Bootstrap:
         return lead, interval(self.draws[name] - other.draws[name])
 
 
-def loss(target: Target, logits: NDArray[Any], targets: NDArray[Any]) -> float:
-    """Return the `error` against targets (n, C), which may be noisy."""
-    mean = objectives.loss(target.task, torch.tensor(logits), torch.tensor(targets)).item()
-    return float(target.deviation * np.sqrt(2 * mean)) if target.task == "regression" else mean
-
-
 def _weighted(
     target: Target, logits: NDArray[Any], labels: NDArray[Any], blocks: Iterator[NDArray[Any]]
 ) -> Draws:
@@ -123,8 +116,7 @@ def _weighted(
     else:
         truths, ranks = target.encode(labels), logits if target.task == "binary" else values
         hits = np.array(target.classes, object)[values.argmax(1)] == labels
-        pair = torch.tensor(logits).double(), torch.tensor(truths).double()
-        losses = objectives.loss(target.task, *pair, "none").numpy().ravel()
+        losses = links.losses(target.task, logits.astype(float), truths)
         curves = [_Curve(*column) for column in zip(truths.T, ranks.T, strict=True)]
         for weights in blocks:
             areas = np.ma.masked_invalid([curve.areas(weights) for curve in curves])

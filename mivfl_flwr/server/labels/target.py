@@ -48,6 +48,11 @@ class Target(Record):
             return self.classes.index(outcome)
         return int(outcome == (self.positive or DIRECTIONS[0]))
 
+    def explained_classes(self, logits: NDArray[Any], toward: str | None) -> NDArray[np.int64]:
+        """With several classes, return the one whose log-odds each row's reasons are about."""
+        side = self.side(toward)
+        return logits.argmax(1) if side is None else np.full(len(logits), side)
+
     def encode(self, labels: NDArray[Any]) -> NDArray[np.float32]:
         """Turn labels (n,) into targets (n, C)."""
         if self.task == "regression":

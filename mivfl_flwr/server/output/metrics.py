@@ -10,8 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.files import LABELS
-from mivfl_flwr.methods.networks.server import faithfulness
-from mivfl_flwr.methods.scorecard.privacy import DELTA
+from mivfl_flwr.config.settings import DELTA
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import cutoffs
@@ -184,10 +183,9 @@ def _against(state: State, rows: NDArray[Any], truth: NDArray[Any], extras: Extr
     groups = extras.groups(ids)
     if not (groups or model.cutoff):
         return metrics
-    reasons = tables.notices(state) if model.cutoff else tables.explanations(model, explained, [])
-    reasons = reasons.assign(row=pd.Index(ids).get_indexer(pd.Index(reasons["id"]))).query(
-        "row >= 0"
-    )
+    reasons = pd.DataFrame((tables.notices if model.cutoff else tables.explanations)(state))
+    reasons = reasons.assign(row=pd.Index(rows).get_indexer(pd.Index(reasons["row"])))
+    reasons = reasons.query("row >= 0")
     scored = fairness.ScoredOutcomes(
         target, logits[m.ALL], truth, weights, model.cutoff or 0.5, reasons
     )
@@ -202,25 +200,18 @@ def _against(state: State, rows: NDArray[Any], truth: NDArray[Any], extras: Extr
 
 def _evidence(state: State, found: Metrics, truth: NDArray[Any], extras: Extras) -> Metrics:
     """Return what only training can say of the reasons and the parties."""
-    model, explained, judge = state.model, state.explained, state.judge
-    worth, judged, curve, warnings = parties.describe(model, explained), None, [], []
+    model, explained = state.model, state.explained
+    worth, judged = (
+        parties.describe(model, explained),
+        method_of(model.settings).judged(state, truth),
+    )
     if explained.outputs:
         parties.add_worth(worth, model, explained, truth, extras.weights(explained.ids))
-    if judge and judge.logits:
-        alone = faithfulness.from_masks(model, state.training, explained)
-        judged = faithfulness.of_reasons(model, judge, truth)
-        judged["mask_alone"] = scoring.score(model.target, alone, truth)
-        curve = [{"k": k, "loss": loss} for k, loss in sorted(judge.curve.items())]
-    if not method_of(model.settings).masks:  # whose effects are exact, and need no judge
-        warnings = faithfulness.warnings(judged, model.settings.judge, found["loss"])
-        warnings += evidence.against_random(judged, len(model.leads()) - model.k)
     signed = not state.alignment.withholding("effects")
-    return {
-        "warnings": found["warnings"] + warnings + parties.warnings(worth),
+    return judged | {
+        "warnings": found["warnings"] + judged["warnings"] + parties.warnings(worth),
         "fidelity": fidelity.measure(model, explained) if signed else None,
-        "faithfulness": judged,
         "parties": worth,
-        "k_curve": curve,
     }
 
 

@@ -1,102 +1,141 @@
 """Turn a finished job's state into the tables that users read."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from mivfl_flwr.models.links import log_odds
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.model import ServerModel
-from mivfl_flwr.server.rows import HeldRows
-from mivfl_flwr.server.stages.notices import speakers
-from mivfl_flwr.server.state import AlignedRows, ExplainedRows, State
+from mivfl_flwr.server.stages.notices import flagged, most_reasons, speakers
+from mivfl_flwr.server.state import AlignedRows, State
+
+Lines = dict[str, NDArray[Any]]
+"""A table by column. Its `row` holds places among the explained rows, in order."""
+
+NO_RECORD = "no record"
 
 
-def predictions(
-    model: ServerModel, explained: ExplainedRows, predictor: str, listed: HeldRows
-) -> pd.DataFrame:
-    """Give each listed row a line, with no prediction where it could not be scored."""
-    target = model.target
-    values = scoring.predicted(target, explained.logits[predictor])
-    columns: dict[str, Any] = {"prediction": values[:, 0]}
-    if target.task != "regression":
-        columns = {
-            "prediction": np.array(target.classes, object)[values.argmax(1)],
-            **{f"p_{name}": values[:, i] for i, name in enumerate(target.classes)},
-        }
-    frame = pd.DataFrame(columns, pd.Index(explained.ids, dtype=str))
-    frame = frame.reindex(pd.Index(listed.ids, dtype=str, name="id")).reset_index()
-    frame["status"] = absence.status(listed)
-    if predictor == m.ALL:
-        more = pd.DataFrame(sums(model, explained), pd.Index(explained.ids, dtype=str))
-        frame = frame.join(more, "id")
-    return frame
+def frame(lines: Lines, ids: pd.Index) -> pd.DataFrame:
+    """Put each row's ID in place of its number."""
+    table = pd.DataFrame(lines, copy=False)
+    table.insert(0, "id", ids.take(table.pop("row").to_numpy(int)))
+    return table
 
 
-def sums(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
+def predictions(state: State, predictor: str) -> Lines:
+    target = state.model.target
+    values = scoring.predicted(target, state.explained.logits[predictor])
+    lines = {"row": np.arange(len(values)), "prediction": values[:, 0]}
+    if target.task == "regression":
+        return lines
+    chances = {f"p_{name}": values[:, i] for i, name in enumerate(target.classes)}
+    return lines | {"prediction": np.array(target.classes, object)[values.argmax(1)], **chances}
+
+
+def sums(state: State, reasons: Lines) -> Lines:
     """Return `base` and `other`, which with a row's effects add up to its log-odds or amount."""
-    target = model.target
-    base, verdicts = model.verdicts(explained.logits[m.ALL], explained.toward)
-    effects = (explained.effects * explained.given).sum(1)
-    columns: dict[str, Any] = {
-        "base": target.mean + target.deviation * base.numpy(),
-        "other": target.deviation * ((verdicts - base).numpy() - effects),
+    model, target, logits = state.model, state.model.target, state.explained.logits[m.ALL]
+    base, verdicts = model.verdicts(logits, state.explained.toward)
+    effects = np.bincount(reasons["row"], np.nan_to_num(reasons["effect"]), len(logits))
+    lines = {
+        "base": target.mean + target.deviation * base,
+        "other": target.deviation * (verdicts - base) - effects,
     }
-    if model.cutoff:
-        columns["flagged"] = pd.array(
-            cutoffs.flagged(explained.logits[m.ALL], model.cutoff), "boolean"
-        )
-    return columns
+    return lines | ({"flagged": cutoffs.flagged(logits, model.cutoff)} if model.cutoff else {})
 
 
-def notices(state: State) -> pd.DataFrame:
-    """Give each adverse reason a line. Without its party's wording, its text is its name."""
-    adverse, columns = state.explained.adverse, [state.model.columns[i] for i in speakers(state)]
-    rows, blank = adverse.rows.astype(int), [""] * len(columns)
-    return pd.DataFrame(
-        {
-            "id": np.array(state.explained.ids, object)[rows],
-            "rank": np.arange(len(rows)) - np.searchsorted(rows, rows) + 1,
-            "party": [column.party for column in columns],
-            "feature": [column.reason for column in columns],
-            "code": adverse.codes or blank,
-            "text": [t or c.reason for t, c in zip(adverse.texts or blank, columns, strict=True)],
-            "effect": adverse.effects,
+def explanations(state: State) -> Lines:
+    """Give each reason a line. Its effect is blank where a party withholds it."""
+    model, explained, silent = state.model, state.explained, state.alignment.withholding("effects")
+    rows, ranks = np.nonzero(explained.given)
+    slots = explained.slots[rows, ranks]
+    unknown = {c.lead for c in model.columns if c.party in silent and not c.muted}
+    units = np.array([np.nan if i in unknown else model.target.deviation for i in model.leads()])
+    speakers = absence.speakers(model, explained.among(rows), np.array(model.leads())[slots])
+    lines = {"row": rows, "rank": ranks + 1, **_names(model, speakers)}
+    if explained.words:
+        words = np.array(explained.words, object)
+        lines["feature"] = np.where(words, words, lines["feature"])
+    lines["importance"] = explained.importances[rows, ranks]
+    lines["effect"] = explained.effects[rows, ranks] * units[slots]
+    side = model.target.side(explained.toward)
+    for own in _no_records(state, explained.toward):
+        if side is not None:
+            own = _at(own, own["effect"] * (1 if side or model.target.logits > 1 else -1) > 0)
+        shares, size = np.zeros(len(explained.ids)), abs(own["effect"])
+        others = abs(explained.effects * explained.given)[own["row"]].sum(1)
+        shares[own["row"]] = size / (size + others)
+        lines["importance"] *= 1 - shares[lines["row"]]
+        own |= {"importance": shares[own["row"]], "effect": model.target.deviation * own["effect"]}
+        lines = _merged(lines, own, "importance", explained.slots.shape[1])
+    return lines
+
+
+def notices(state: State) -> Lines:
+    """Give each adverse reason a line. One that its party cannot word goes by its name."""
+    adverse, names = state.explained.adverse, _names(state.model, speakers(state))
+    rows, blank = adverse.rows.astype(int), [""] * len(adverse.rows)
+    codes, texts = (np.array(own or blank, object) for own in (adverse.codes, adverse.texts))
+    lines = {"row": rows, "rank": _ranks(rows), **names, "code": codes}
+    lines |= {"text": np.where(texts == "", names["feature"], texts), "effect": adverse.effects}
+    for own in _no_records(state, None):
+        own = _at(own, (own["effect"] > 0) & flagged(state)[own["row"]])
+        own |= {
+            "code": np.full(len(own["row"]), "", object),
+            "text": "No record at " + own["party"],
         }
-    )
+        lines = _merged(lines, own, "effect", most_reasons(state))
+    return lines
+
+
+def _no_records(state: State, toward: str | None) -> Iterator[Lines]:
+    """Yield, party by party, the rows that have points for being unknown to it."""
+    model, logits = state.model, state.explained.logits[m.ALL]
+    for party, lacked in absence.lacked(model, state.explained).items():
+        own, points = logits[lacked], np.array(model.unknown[party])
+        effects = np.full(len(own), points[0])
+        if model.target.logits > 1:
+            classes = model.target.explained_classes(own, toward)
+            effects = log_odds(own, classes) - log_odds(own - points, classes)
+        names = {"party": party, "feature": NO_RECORD}
+        lines = {name: np.full(len(own), text, object) for name, text in names.items()}
+        yield _at(lines | {"row": np.flatnonzero(lacked), "effect": effects}, effects != 0)
+
+
+def _merged(lines: Lines, more: Lines, size: str, most: int) -> Lines:
+    """Add lines, and keep each row's largest."""
+    both = {name: np.append(own, more.get(name, more["row"])) for name, own in lines.items()}
+    both = _at(both, np.lexsort([-both[size], both["row"]]))
+    both["rank"] = _ranks(both["row"])
+    return _at(both, both["rank"] <= most)
+
+
+def _at(lines: Lines, wanted: NDArray[Any]) -> Lines:
+    return {name: column[wanted] for name, column in lines.items()}
+
+
+def _ranks(rows: NDArray[Any]) -> NDArray[np.int64]:
+    return np.arange(len(rows)) - np.searchsorted(rows, rows) + 1
+
+
+def _names(model: ServerModel, positions: NDArray[Any]) -> Lines:
+    parties, reasons = np.array([(c.party, c.reason) for c in model.columns], object).T
+    return {"party": parties[positions], "feature": reasons[positions]}
 
 
 def outcomes(ids: list[str], labels: Labels) -> pd.DataFrame:
     table = pd.DataFrame({"id": ids, "outcome": labels.of(ids)})
     weights = labels.extras.weights(ids)
     return table if weights is None else table.assign(weight=weights)
-
-
-def explanations(model: ServerModel, explained: ExplainedRows, silent: list[str]) -> pd.DataFrame:
-    """Give each reason a line. The effects of `silent` parties are blank."""
-    rows, ranks = np.nonzero(explained.given)
-    slots = explained.slots[rows, ranks]
-    unknown = {c.lead for c in model.columns if c.party in silent and not c.muted}
-    units = np.array([np.nan if i in unknown else model.target.deviation for i in model.leads()])
-    speakers = absence.speakers(model, explained.among(rows), np.array(model.leads())[slots])
-    features = np.array([column.reason for column in model.columns], object)[speakers]
-    if explained.words:
-        features = np.where(words := np.array(explained.words, object), words, features)
-    return pd.DataFrame(
-        {
-            "id": np.array(explained.ids, object)[rows],
-            "rank": ranks + 1,
-            "party": np.array([column.party for column in model.columns], object)[speakers],
-            "feature": features,
-            "importance": explained.importances[rows, ranks],
-            "effect": explained.effects[rows, ranks] * units[slots],
-        }
-    )
 
 
 def split(alignment: AlignedRows) -> pd.DataFrame:

@@ -120,6 +120,20 @@ class AlignPlainly(Align):
         return held
 
 
+class LookUp(AlignPlainly):
+    """Name the IDs to every party, and hear which of them it holds."""
+
+    def most_bytes(self, state: State, party: str) -> int:
+        return 4 * MEBIBYTE
+
+    def requests(self, state: State) -> Mapping[str, m.Hello]:
+        asked = {"action": "serve", "ids": sorted(set(self.wanted or ()))}
+        return {p: hello.model_copy(update=asked) for p, hello in super().requests(state).items()}
+
+    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
+        return {party: set(reply.ids or ()) for party, reply in replies.items()}
+
+
 class AlignPrivately(Align):
     """Run a private set intersection against every party at once.
 

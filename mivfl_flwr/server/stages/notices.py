@@ -1,18 +1,18 @@
-"""Flag rows by the cut-off, and find and word the adverse reasons of each."""
+"""Flag rows by the cut-off, and see that each has a reason."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.methods.networks.selection import top_k
+from mivfl_flwr.notes import info
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs
-from mivfl_flwr.server.replies import BadReply, expect_scores
+from mivfl_flwr.server.named import Named, expect_reasons, own_slots
+from mivfl_flwr.server.replies import BadReply
+from mivfl_flwr.server.rows import HeldRows
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import AdverseReasons, State
-
-LEAST_SHARE = 0.1  # of a row's largest adverse effect
 
 
 def choose_cutoff(state: State) -> None:
@@ -30,89 +30,9 @@ def flagged(state: State) -> NDArray[np.bool_]:
     return cutoffs.flagged(state.explained.logits[m.ALL], state.model.cutoff or np.inf)
 
 
-def are_due(state: State) -> bool:
-    return bool(flagged(state).any())
-
-
 def most_reasons(state: State) -> int:
     caps = (terms.max_k or m.MOST_ADVERSE for terms in state.alignment.terms.values())
     return min(m.MOST_ADVERSE, *caps)
-
-
-def cite(slots: NDArray[np.int64], effects: NDArray[np.float64]) -> AdverseReasons:
-    """Keep those of each row's largest adverse effects (n, k) that are large enough to matter."""
-    cited = effects >= np.maximum(m.LEAST_ADVERSE, LEAST_SHARE * effects[:, :1])
-    return AdverseReasons(rows=np.nonzero(cited)[0], slots=slots[cited], effects=effects[cited])
-
-
-class SelectAdverse(Stage[m.Scores]):
-    """Take the largest effects toward the positive class, in flagged rows alone."""
-
-    title = "Choosing the adverse reasons"
-    reply = m.Scores
-    evaluates = True
-
-    def needed(self, state: State) -> bool:
-        return are_due(state)
-
-    def requests(self, state: State) -> Mapping[str, m.Request]:
-        model, explained = state.model, state.explained
-        signs = np.float32(-1 if model.target.side(explained.toward) == 0 else 1) * flagged(state)
-        return {
-            party: m.GetScores(
-                ids=explained.ids_at(party),
-                sensitivity=explained.sensitivities[party] * explained.at(party, signs)[:, None],
-                k=most_reasons(state),
-                grouped=model.grouped(party),
-                signed=True,
-            )
-            for party in state.present
-        }
-
-    def check(self, state: State, party: str, reply: m.Scores) -> None:
-        expect_scores(state.model, party, reply, state.explained.count(party), signed=True)
-
-    def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
-        effects = state.model.joined(state.explained, {p: r.scores for p, r in replies.items()})
-        slots = top_k(effects, most_reasons(state))
-        state.explained.adverse = cite(slots.numpy(), effects.gather(1, slots).numpy())
-        return True
-
-
-class WordNotices(Stage[m.Wording]):
-    """Only a party with wording of its own is asked about any reason."""
-
-    title = "Wording the notices"
-    reply = m.Wording
-    evaluates = True
-
-    def needed(self, state: State) -> bool:
-        return any(len(_cited(state, party)) for party in state.alignment.worded)
-
-    def requests(self, state: State) -> Mapping[str, m.Request]:
-        explained, requests, named = state.explained, {}, speakers(state)
-        for party in state.present:
-            own = _cited(state, party)
-            rows = explained.places(party, explained.adverse.rows[own])
-            cited = np.column_stack([rows, named[own] - state.model.positions(party)[0]])
-            requests[party] = m.GetWording(ids=explained.ids_at(party), cited=cited)
-        return requests
-
-    def check(self, state: State, party: str, reply: m.Wording) -> None:
-        if not len(reply.codes) == len(reply.texts) == len(_cited(state, party)):
-            raise BadReply(party, "Its wording does not match the reasons.")
-
-    def most_bytes(self, state: State, party: str) -> int:
-        return super().most_bytes(state, party) + 2000 * len(state.explained.adverse.rows)
-
-    def absorb(self, state: State, replies: Mapping[str, m.Wording]) -> bool:
-        adverse = state.explained.adverse
-        codes, texts = np.full((2, len(adverse.rows)), "", object)
-        for party, reply in replies.items():
-            own = _cited(state, party)
-            codes[own], texts[own] = reply.codes, reply.texts
-        adverse.codes, adverse.texts = codes.tolist(), texts.tolist()
-        return True
 
 
 def speakers(state: State) -> NDArray[np.int64]:
@@ -122,7 +42,54 @@ def speakers(state: State) -> NDArray[np.int64]:
     return absence.speakers(state.model, state.explained.among(adverse.rows.astype(int)), leads)
 
 
-def _cited(state: State, party: str) -> NDArray[np.int64]:
-    """Return the places of the reasons that a party is to word."""
-    positions = state.model.positions(party) if party in state.alignment.worded else []
-    return np.flatnonzero(np.isin(speakers(state), positions))
+class FindShortfalls(Stage[m.Shortfalls]):
+    """Give a reason to each flagged row that has no adverse one. Parties learn which those are."""
+
+    title = "Completing the notices"
+    reply = m.Shortfalls
+    evaluates = True
+
+    def needed(self, state: State) -> bool:
+        return bool(_unexplained(state).any())
+
+    def requests(self, state: State) -> Mapping[str, m.Request]:
+        rows = HeldRows(**state.explained.where(_unexplained(state)))
+        return {
+            party: m.GetShortfalls(ids=rows.ids_at(party), slots=own_slots(state.model, party)[1])
+            for party in state.present
+        }
+
+    def check(self, state: State, party: str, reply: m.Shortfalls) -> None:
+        rows = state.explained.among(_unexplained(state)).count(party)
+        expect_reasons(state.model, party, reply.reasons, rows)
+        if reply.shortfalls.shape != (rows,) or reply.reasons.slots.shape[1] > 1:
+            raise BadReply(party, "Its shortfalls do not match the rows.")
+
+    def absorb(self, state: State, replies: Mapping[str, m.Shortfalls]) -> bool:
+        wanted, explained = _unexplained(state), state.explained
+        rows = explained.among(wanted)
+        named = Named.of(state.model, rows, {party: r.reasons for party, r in replies.items()})
+        sizes = [
+            rows.spread(p, 1 + r.shortfalls, 0)
+            for p, r in replies.items()
+            if r.reasons.slots.shape[1]
+        ]
+        more = named.cite(np.column_stack(sizes), 1) if sizes else AdverseReasons()
+        more.rows = np.flatnonzero(wanted)[more.rows.astype(int)]
+        explained.adverse = explained.adverse.merged(more)
+        text = (
+            f"{wanted.sum():,} flagged rows had no large adverse reason. The parties were asked "
+            "about those again, and so learnt that they are flagged."
+        )
+        state.notes.append(info("shortfalls", text))
+        return True
+
+
+def _unexplained(state: State) -> NDArray[np.bool_]:
+    """Mark the flagged rows that have no reason yet, not even a party's having no record."""
+    model, explained = state.model, state.explained
+    unexplained = flagged(state)
+    unexplained[explained.adverse.rows.astype(int)] = False
+    for party, lacked in absence.lacked(model, explained).items():
+        unexplained &= ~(lacked & (model.unknown[party][0] > 0))
+    return unexplained

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from types import UnionType
 from typing import ClassVar, Generic, TypeVar
 
@@ -29,6 +30,10 @@ class Stage(ABC, Generic[R]):
         model, rows = state.model, max(len(state.training.ids), len(state.explained.ids))
         features, judged = len(model.positions(party)), 512 * min(rows, 20_000) * model.width
         return MEBIBYTE + 1024 * features + 16 * rows * (features + 1) * (model.width + 1) + judged
+
+    def seeded(self, seed: int) -> AbstractContextManager[None]:
+        """Return a context in which the stage's work can be repeated."""
+        return nullcontext()
 
     def needed(self, state: State) -> bool:
         """Whether the stage has anything to do, once those before it have finished."""

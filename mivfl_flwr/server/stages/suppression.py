@@ -11,7 +11,6 @@ from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.crypto.matching import POINT
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
-from mivfl_flwr.methods.fast.server import contrasts
 from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import terms
@@ -105,6 +104,9 @@ class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
         state.prepared = {}
         return True
 
+    def record(self, state: State, replies: Mapping[str, m.Prepared], likeness: Likeness) -> None:
+        """Keep whatever else a method needs of the parties' descriptions."""
+
     def _settle(self, state: State, replies: Mapping[str, m.Prepared], likeness: Likeness) -> None:
         model = state.model
         owners = [party for party, reply in replies.items() for _ in reply.features]
@@ -135,10 +137,7 @@ class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
             text = "Too few rows are held by every party to look for shared columns."
             state.notes.append(info("shared", text))
         state.notes += TextParties(model, state.alignment.terms).notes()
-        state.training.binned = all(reply.points for reply in replies.values())
-        state.scorecard.sums = {party: reply.sums for party, reply in replies.items()}
-        state.scorecard.digests = {party: reply.digest for party, reply in replies.items()}
-        state.training.contrasts = contrasts.among(likeness, model)
+        self.record(state, replies, likeness)
         model.k = terms.checked_k(state, model.settings.k)
         for party in replies:
             own = [place for place, i in enumerate(model.positions(party)) if muted[i]]

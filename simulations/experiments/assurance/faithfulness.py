@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods.networks.selection import top_k_mask
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server.judge import FIXED, RANDOM, JudgeQuery
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.evaluation import scoring
@@ -34,7 +35,9 @@ class JudgeTrial(VerticalTrial):
             job.run(exchange := direct(federated.clients(federated.tables(data), Path(folder))))
             model, rows = job.state.model, np.array(job.state.explained.ids, int)
             values = _shap_values(data, rows, self.seed)[[c.name for c in model.columns]]
-            mask = top_k_mask(model.by_slot(torch.tensor(values.to_numpy())).abs(), model.k)
+            mask = top_k_mask(
+                joining.by_slot(model, torch.tensor(values.to_numpy())).abs(), model.k
+            )
             logits = _judged(job.state, exchange, mask)
         truth, metrics = data.labels[rows].astype(str).astype(object), job.results().metrics
         judged = metrics["evidence"]["faithfulness"]
@@ -65,7 +68,7 @@ def _judged(state: State, exchange: Exchange, mask: Tensor) -> NDArray[Any]:
     model, explained = state.model, state.explained
     query = JudgeQuery(model, explained, np.arange(len(mask)), mask[:1], [mask])
     packets = {}
-    for party, own in model.by_party(mask).items():
+    for party, own in joining.by_party(model, mask).items():
         request = m.GetEffects(
             ids=explained.ids,
             sensitivity=explained.sensitivities[party],

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from isi import ISIClassifier
-from mivfl_flwr.party.devices import assigned_device
+from mivfl_flwr.methods.networks.tensors import assigned_device
 from simulations.experiments.isi_paper.cnn import CNNClassifier
 
 SHALLOW = {"LR": "logistic", "DT": "tree", "SVM": "svm", "LASSO": "lasso"}

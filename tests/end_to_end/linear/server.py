@@ -1,7 +1,8 @@
 import numpy as np
 
+from mivfl_flwr.methods.networks.server import joining
+from mivfl_flwr.methods.networks.server.method import NetworkMethod
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.method import Method
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 
@@ -19,10 +20,10 @@ class Regress(Stage):
         """The reply is empty."""
 
     def absorb(self, state, replies):
-        state.model.heads[m.ALL] = state.model.new_head(state.training.targets)
+        state.model.heads[m.ALL] = joining.new_head(state.model, state.training.targets)
         return True
 
 
-class Linear(Method):
+class Linear(NetworkMethod):
     def training(self, settings):
         return [SuppressSharedColumns(), Regress()]

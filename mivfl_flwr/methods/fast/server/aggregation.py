@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mivfl_flwr.methods.fast.server import contrasts
 from mivfl_flwr.methods.networks import objectives
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server.rounds import (
     RATE,
     LocalRounds,
@@ -43,7 +44,7 @@ class VerticalAggregation(LocalRounds):
 
     def enter(self, state: State) -> None:
         training = state.training
-        head = state.model.new_head(training.targets[training.is_train])
+        head = joining.new_head(state.model, training.targets[training.is_train])
         training.fits[m.ALL] = Fit(head=head, steps=first_steps(training), rate=RATE, fresh=True)
         state.notify(m.Build(network=m.ALL))
 
@@ -100,7 +101,7 @@ class VerticalAggregation(LocalRounds):
         training.improved(m.ADDITIVE, losses[0])
         if not training.improved(m.ALL, min(losses)):
             return None
-        share, head = SHARES[np.argmin(losses)], model.head(fit.head)
+        share, head = SHARES[np.argmin(losses)], joining.head(model, fit.head)
         if model.target.task == "binary" and not _beats(training, logits, additive, share):
             share = 0.0  # a network that was only lucky would put noise columns into notices
         kept = additive.lerp(logits, share).numpy()

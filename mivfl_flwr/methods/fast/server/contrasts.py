@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from mivfl_flwr.methods.networks import objectives
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.likeness import Likeness
 from mivfl_flwr.server.model import ServerModel
@@ -104,7 +105,9 @@ def _noise_and_curvature(model: ServerModel, training: TrainingSet) -> tuple[NDA
     """Return the standard error of a gradient (C,), and the loss's mean curvature."""
     fit = training.fits[m.ALL]
     with torch.no_grad():
-        logits = model.head(fit.head)(model.in_order(fit.outputs, training.is_train))
+        logits = joining.head(model, fit.head)(
+            joining.in_order(model, fit.outputs, training.is_train)
+        )
     expected = objectives.expectation(model.target.task, logits).numpy()
     residuals = training.targets[training.is_train] - expected
     noise = np.sqrt((residuals**2).mean(0) / len(residuals))

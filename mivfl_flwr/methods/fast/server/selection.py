@@ -9,20 +9,22 @@ from torch import Tensor
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks.head import sensitivities
-from mivfl_flwr.methods.networks.selection import MaskSampler, gumbel_top_k, top_k_mask
+from mivfl_flwr.methods.networks.selection import gumbel_top_k, top_k_mask
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server.rounds import LocalRounds
+from mivfl_flwr.methods.networks.server.stage import NetworkStage
 from mivfl_flwr.methods.networks.tensors import repeatable
+from mivfl_flwr.own_parts import MaskSampler
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import derive
 from mivfl_flwr.server import absence
 from mivfl_flwr.server.replies import expect_scores
-from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import State
 
 TEMPERATURE = 0.5
 
 
-class FitExplainers(Stage[m.Scores]):
+class FitExplainers(NetworkStage[m.Scores]):
     """One exchange, which brings back the scores that masks are drawn from."""
 
     title = "Fitting the explainers"
@@ -30,11 +32,11 @@ class FitExplainers(Stage[m.Scores]):
 
     def sensitivities(self, state: State) -> list[Tensor]:
         model, training = state.model, state.training
-        outputs = model.in_order(training.fits[m.ALL].best_outputs)
+        outputs = joining.in_order(model, training.fits[m.ALL].best_outputs)
         is_train = torch.tensor(training.is_train)[:, None]
-        thinned = absence.thin(outputs, absence.thinned(model, training, state.step))
+        thinned = joining.thin(outputs, absence.thinned(model, training, state.step))
         seen = [torch.where(is_train, *pair) for pair in zip(thinned, outputs, strict=True)]
-        return sensitivities(model.head(model.heads[m.ALL]), seen)
+        return sensitivities(joining.head(model, model.heads[m.ALL]), seen)
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
         steps = state.model.settings.explainer_steps
@@ -53,7 +55,7 @@ class FitExplainers(Stage[m.Scores]):
             for party in model.parties
         ]
         training.scores = (
-            model.by_slot(torch.from_numpy(np.hstack(scores))) + model.lifts()
+            joining.by_slot(model, torch.from_numpy(np.hstack(scores))) + joining.lifts(model)
         ).numpy()
         return True
 

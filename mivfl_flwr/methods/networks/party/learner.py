@@ -17,8 +17,7 @@ from mivfl_flwr.methods.networks.party.binned import BinnedBuilder
 from mivfl_flwr.methods.networks.party.builder import NetworkBuilder
 from mivfl_flwr.methods.networks.party.texts import TextBuilder
 from mivfl_flwr.methods.networks.rows import Rows
-from mivfl_flwr.methods.networks.tensors import repeatable, weights_of
-from mivfl_flwr.party.devices import assigned_device
+from mivfl_flwr.methods.networks.tensors import assigned_device, repeatable, weights_of
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel

@@ -14,7 +14,7 @@ from mivfl_flwr.methods.networks.party import explaining, leaks
 from mivfl_flwr.methods.networks.party.builder import NetworkBuilder
 from mivfl_flwr.methods.networks.rows import Rows
 from mivfl_flwr.methods.networks.tensors import weights_of
-from mivfl_flwr.models import additive
+from mivfl_flwr.models import additive, links
 from mivfl_flwr.models.bins import UNKNOWN
 from mivfl_flwr.party.state import PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
@@ -82,7 +82,7 @@ def _newton(
     model, targets, logits = snapshot.best, request.targets.astype(float), step.logits.astype(float)
     basis, positions = additive.Basis(model.bins), prepared.inputs[request.rows]
     positions[:, model.muted] = UNKNOWN
-    matrix, dispersion = basis.matrix(positions), additive.dispersion(request.task, logits, targets)
+    matrix, dispersion = basis.matrix(positions), links.dispersion(request.task, logits, targets)
     weights = 1.0 if request.weights is None else request.weights[:, None]
     sums = matrix.T @ (weights * targets)
     problem = additive.Problem(

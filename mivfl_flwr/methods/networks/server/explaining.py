@@ -14,19 +14,20 @@ from torch import Tensor
 from mivfl_flwr.methods.networks.head import Head, linearise, sensitivities
 from mivfl_flwr.methods.networks.objectives import verdict_classes
 from mivfl_flwr.methods.networks.selection import top_k, top_k_mask
-from mivfl_flwr.methods.networks.server import judge
+from mivfl_flwr.methods.networks.server import joining, judge
+from mivfl_flwr.methods.networks.server.stage import NetworkStage
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence
 from mivfl_flwr.server.evaluation import fidelity
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect, expect_outputs, expect_scores
 from mivfl_flwr.server.rows import ByParty, HeldRows
 from mivfl_flwr.server.stages import notices
-from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import ExplainedRows, State
 from mivfl_flwr.server.texts import TextParties
 
 
-class Predict(Stage[m.Outputs]):
+class Predict(NetworkStage[m.Outputs]):
     """Join the parties' outputs, and find how the verdict depends on each."""
 
     title = "Predicting"
@@ -44,23 +45,25 @@ class Predict(Stage[m.Outputs]):
 
     def absorb(self, state: State, replies: Mapping[str, m.Outputs]) -> bool:
         model, explained = state.model, state.explained
+        if state.training.logits.size:
+            _calibrate(state)
         outputs = _join(
             state.model, explained, m.ALL, {party: r.outputs[m.ALL] for party, r in replies.items()}
         )
-        head, toward = model.head(model.heads[m.ALL]).double(), model.target.side(explained.toward)
+        head, toward = joining.finished_head(model, m.ALL), model.target.side(explained.toward)
         for party, own in zip(model.parties, sensitivities(head, outputs, toward), strict=True):
             explained.sensitivities[party] = explained.at(party, own.float().numpy())
         if model.target.logits > 1:
             explained.joint = _joint(explained, head, outputs, toward)
         if state.training.ids:
             explained.outputs = {p: h.numpy() for p, h in zip(model.parties, outputs, strict=True)}
-        notices.choose_cutoff(state)
+        explained.logits[m.ALL] += absence.logits(model, explained)
         explained.drift = {party: reply.drift for party, reply in replies.items()}
         return True
 
 
 @dataclass
-class SelectTopK(Stage[m.Scores]):
+class SelectTopK(NetworkStage[m.Scores]):
     """Take the global top k of the parties' best scores, among the row's largest effects."""
 
     k: int | None = None  # the model's own, unless given
@@ -92,19 +95,21 @@ class SelectTopK(Stage[m.Scores]):
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         share = {party: np.float64(state.model.shares.get(party, 1)) for party in replies}
-        scores = state.model.joined(
-            state.explained, {p: r.scores * share[p] for p, r in replies.items()}
+        scores = joining.joined(
+            state.model, state.explained, {p: r.scores * share[p] for p, r in replies.items()}
         )
         total = _summed(
             state.explained, {p: reply.totals * share[p] for p, reply in replies.items()}
         )
-        lifts, eligible = state.model.lifts(), state.model.available(state.explained.held)
+        lifts, eligible = (
+            joining.lifts(state.model),
+            joining.available(state.model, state.explained.held),
+        )
         if any(reply.sizes is not None for reply in replies.values()):
             sizes = {p: r.scores if r.sizes is None else r.sizes for p, r in replies.items()}
-            effects = state.model.joined(state.explained, sizes) + lifts
-            eligible &= TextParties(state.model, state.alignment.terms).eligible(
-                state.explained, replies
-            )
+            effects = joining.joined(state.model, state.explained, sizes) + lifts
+            texts = TextParties(state.model, state.alignment.terms)
+            eligible &= torch.from_numpy(texts.eligible(state.explained, replies))
             listed = m.SHORTLIST * (self.k or state.model.k)
             eligible &= top_k_mask(effects.masked_fill(~eligible, -1), listed)
         self._choose(state, replies, scores + lifts, total + lifts.sum(), eligible)
@@ -119,7 +124,7 @@ class SelectTopK(Stage[m.Scores]):
         eligible: Tensor,
     ) -> None:
         explained, texts = state.explained, TextParties(state.model, state.alignment.terms)
-        eligible = eligible & texts.eligible(explained, replies)
+        eligible = eligible & torch.from_numpy(texts.eligible(explained, replies))
         slots = top_k(scores.masked_fill(~eligible, -torch.inf), self.k or state.model.k)
         explained.slots, explained.given = slots.numpy(), eligible.gather(1, slots).numpy()
         explained.importances = (scores.gather(1, slots) / total.clamp_min(1e-300)[:, None]).numpy()
@@ -133,8 +138,8 @@ class SelectToward(SelectTopK):
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         explained, target = state.explained, state.model.target
-        pushes = state.model.joined(
-            state.explained, {party: reply.scores for party, reply in replies.items()}
+        pushes = joining.joined(
+            state.model, state.explained, {party: reply.scores for party, reply in replies.items()}
         )
         # Columns that share a slot may cancel, so the total counts their slot instead.
         unsent = {p: r.totals - r.scores.sum(1, np.float64) for p, r in replies.items()}
@@ -145,7 +150,7 @@ class SelectToward(SelectTopK):
         return True
 
 
-class MeasureEffects(Stage[m.Effects]):
+class MeasureEffects(NetworkStage[m.Effects]):
     """Get the chosen columns' effects, and predict with and without those columns."""
 
     title = "Measuring their effects"
@@ -154,7 +159,7 @@ class MeasureEffects(Stage[m.Effects]):
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
         model, explained, query = state.model, state.explained, self._query(state)
-        masks = model.by_party(explained.chosen(len(model.leads())))
+        masks = joining.by_party(model, joining.chosen(explained, len(model.leads())))
         sampled = fidelity.sampled_rows(state)
         return {
             party: m.GetEffects(
@@ -189,7 +194,7 @@ class MeasureEffects(Stage[m.Effects]):
         known = {
             p: r.effects for p, r in replies.items() if terms[p].effects and r.effects is not None
         }
-        effects = state.model.joined(explained, known)
+        effects = joining.joined(state.model, explained, known)
         explained.effects = effects.gather(1, torch.tensor(explained.slots)).numpy()
         explained.sampled = effects.numpy()[fidelity.sampled_rows(state)]
         for name in _masked_predictors(state.model, state.explained):
@@ -207,6 +212,15 @@ class MeasureEffects(Stage[m.Effects]):
         if not (state.judge and state.judge.fixed):
             return None
         return judge.on_test_rows(state.model, state.explained, state.judge.fixed)
+
+
+def _calibrate(state: State) -> None:
+    """Settle, on the validation rows, the points for having no record and the cut-off."""
+    model, training = state.model, state.training
+    shift, training.logits = absence.fit(model, training, ~training.is_train, training.logits)
+    model.heads[m.ALL]["bias"] = model.heads[m.ALL]["bias"] + shift.astype(np.float32)
+    model.base = model.base and (model.base + shift).tolist()
+    notices.choose_cutoff(state)
 
 
 def _joint(
@@ -237,11 +251,11 @@ def _join(
     model: ServerModel, rows: ExplainedRows, predictor: str, outputs: ByParty
 ) -> list[Tensor]:
     """Record a predictor's logits, and return the outputs that they came from."""
-    whole = [rows.whole(party, outputs.get(party), model.width) for party in model.parties]
+    whole = [joining.whole(rows, party, outputs.get(party), model.width) for party in model.parties]
     with torch.no_grad():
-        rows.logits[predictor] = model.head(model.heads[predictor]).double()(whole).numpy()
+        rows.logits[predictor] = joining.finished_head(model, predictor)(whole).numpy()
     return whole
 
 
 def _summed(rows: HeldRows, values: ByParty) -> Tensor:
-    return torch.stack([rows.whole(party, own) for party, own in values.items()]).sum(0)
+    return torch.stack([joining.whole(rows, party, own) for party, own in values.items()]).sum(0)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.methods.networks.descent import minimise
 from mivfl_flwr.methods.networks.selection import top_k_mask
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server.judge import FIXED, RANDOM
 from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.protocol import messages as m
@@ -51,7 +52,7 @@ def from_masks(model: ServerModel, training: TrainingSet, explained: ExplainedRo
 
         steps = int(np.clip(len(rows) / 40, 30, 300))
         minimise(network, loss, rows=len(rows), batch=512, steps=steps, rate=0.02, decay=0.1)
-        logits = base + network(explained.chosen(masks.shape[1]).float())
+        logits = base + network(joining.chosen(explained, masks.shape[1]).float())
     return np.asarray(logits.double().numpy(force=True))
 
 

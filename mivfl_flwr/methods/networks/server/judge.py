@@ -16,10 +16,10 @@ from torch import Tensor
 
 from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.methods.networks.selection import top_k, top_k_mask
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Weights
 from mivfl_flwr.seeds import generator
-from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect
 from mivfl_flwr.server.rows import HeldRows
@@ -58,7 +58,9 @@ class JudgeQuery:
 
     def request(self, party: str) -> m.JudgeMasks:
         own, width = self.held.among(self.rows), len(self.model.positions(party))
-        masks = [own.at(party, self.model.by_party(mask)[party].numpy()) for mask in self.masks]
+        masks = [
+            own.at(party, joining.by_party(self.model, mask)[party].numpy()) for mask in self.masks
+        ]
         return m.JudgeMasks(
             rows=self.held.places(party, self.rows),
             lists=self._distinct(party)[0],
@@ -74,7 +76,7 @@ class JudgeQuery:
     @torch.no_grad()
     def logits(self, weights: Weights, judged: Mapping[str, Any]) -> list[Tensor]:
         """Return the judge's logits (rows, C) under each list, and then under each mask."""
-        head, own, outputs = self.model.head(weights), self.held.among(self.rows), []
+        head, own, outputs = joining.head(self.model, weights), self.held.among(self.rows), []
         for party in self.model.parties:
             lists, places = self._distinct(party)
             whole = torch.tensor(own.spread(party, judged[party])).transpose(0, 1).contiguous()
@@ -83,7 +85,7 @@ class JudgeQuery:
 
     def _distinct(self, party: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Many lists look alike to one party, which need answer for each only once."""
-        own = self.model.by_party(self.lists)[party].numpy()
+        own = joining.by_party(self.model, self.lists)[party].numpy()
         lists, places = np.unique(own, axis=0, return_inverse=True)
         return lists, places.ravel()
 
@@ -115,7 +117,10 @@ def search(
     losses = [objectives.loss(target.task, z, torch.tensor(targets)).item() for z in logits[:tried]]
     found.fixed = query.lists[int(np.argmin(losses))].nonzero()[:, 0].tolist()
     for k, z in zip(_sizes(query.model), logits[tried:], strict=False):
-        found.curve[k] = scoring.loss(target, z.numpy(), targets)
+        mean = objectives.loss(target.task, z, torch.tensor(targets)).item()
+        found.curve[k] = (
+            target.deviation * (2 * mean) ** 0.5 if target.task == "regression" else mean
+        )
 
 
 def on_test_rows(model: ServerModel, explained: ExplainedRows, fixed: list[int]) -> JudgeQuery:
@@ -123,8 +128,8 @@ def on_test_rows(model: ServerModel, explained: ExplainedRows, fixed: list[int])
     rows, owners = _some(model, np.arange(len(explained.ids)), MOST_TEST_ROWS), model.owners()
     lists = [owners >= 0, np.isin(np.arange(len(owners)), fixed)]
     lots = torch.tensor(generator(model.settings.seed, RANDOM).random((len(rows), len(owners))))
-    random = top_k_mask(lots * model.available(explained.among(rows).held), model.k)
-    chosen = explained.chosen(len(owners))[rows]
+    random = top_k_mask(lots * joining.available(model, explained.among(rows).held), model.k)
+    chosen = joining.chosen(explained, len(owners))[rows]
     return JudgeQuery(
         model, explained, rows, torch.tensor(np.stack(lists)), [chosen, random, ~chosen], 1
     )

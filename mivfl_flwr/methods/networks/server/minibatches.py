@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from mivfl_flwr.methods.networks.descent import step_once
 from mivfl_flwr.methods.networks.layers import REPRESENTATION
+from mivfl_flwr.methods.networks.server.stage import NetworkStage
 from mivfl_flwr.methods.networks.tensors import weights_of
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.replies import expect
 from mivfl_flwr.server.rows import HeldRows
-from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import Descent, State, TrainingSet
 
 BATCH = 512
@@ -24,7 +24,7 @@ RATE = 5e-3
 LONGEST_INTERVAL = 50  # steps between validations
 
 
-class MiniBatches(Stage[m.Activations]):
+class MiniBatches(NetworkStage[m.Activations]):
     """Each request carries the last batch's gradients along with the next batch."""
 
     reply = m.Activations

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from mivfl_flwr.methods.networks import head as heads
 from mivfl_flwr.methods.networks.local_steps import BATCH
-from mivfl_flwr.methods.networks.server import judge
+from mivfl_flwr.methods.networks.server import joining, judge
+from mivfl_flwr.methods.networks.server.stage import NetworkStage
 from mivfl_flwr.methods.networks.tensors import weights_of
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Weights
@@ -18,7 +19,6 @@ from mivfl_flwr.server import absence
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect_outputs
 from mivfl_flwr.server.rows import ByParty, HeldRows
-from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import Fit, State, TrainingSet
 
 # Local work starts near one pass over the rows, and grows while validation improves.
@@ -31,7 +31,7 @@ MOST_JACOBIAN = 4_000_000  # numbers sent to a party in a round; rows are sample
 Masks = Mapping[str, NDArray[Any] | None]
 
 
-class LocalRounds(Stage[m.Outputs]):
+class LocalRounds(NetworkStage[m.Outputs]):
     """Rounds in which every party trains each predictor in `state.training.fits`."""
 
     reply = m.Outputs
@@ -108,7 +108,9 @@ class LocalRounds(Stage[m.Outputs]):
     def _masks(self, state: State, step: int) -> dict[str, Masks]:
         slots, model = self.slots(state, step), state.model
         return {
-            name: {party: mask.numpy() for party, mask in model.by_party(slots[name]).items()}
+            name: {
+                party: mask.numpy() for party, mask in joining.by_party(model, slots[name]).items()
+            }
             if name in slots
             else dict.fromkeys(model.parties)
             for name in _judge_last(state.training)
@@ -121,7 +123,7 @@ def first_steps(training: TrainingSet) -> float:
 
 def validation_loss(model: ServerModel, training: TrainingSet, logits: Tensor) -> float:
     rows = ~training.is_train
-    return training.loss(model.target.task, rows, logits[rows]).item()
+    return joining.loss(training, model.target.task, rows, logits[rows]).item()
 
 
 def keep(state: State, name: str, head: Weights, outputs: ByParty, share: float = 1.0) -> None:
@@ -150,10 +152,10 @@ def _feedback(
     if fit.fresh:  # every logit and the head's interaction start at zero
         outputs = [torch.zeros(len(rows), model.width)] * len(model.parties)
     elif fit.outputs:
-        outputs = absence.thin(model.in_order(fit.outputs, rows), seen)
+        outputs = joining.thin(joining.in_order(model, fit.outputs, rows), seen)
     else:
         return {}
-    head = model.head(fit.head)
+    head = joining.head(model, fit.head)
     logits, jacobians = heads.linearise(head, outputs)
     weights = head.weights_by_row(outputs).numpy(force=True)
     return {
@@ -176,7 +178,10 @@ def _aggregate(
 ) -> Tensor:
     """Fit a predictor's head to new outputs, and return its logits (n, C)."""
     fit, task, rows = training.fits[name], model.target.task, training.is_train
-    head, thinned = model.head(fit.head), absence.thin(model.in_order(outputs), seen)
+    head, thinned = (
+        joining.head(model, fit.head),
+        joining.thin(joining.in_order(model, outputs), seen),
+    )
     weights = None if training.weights is None else torch.tensor(training.weights[rows])
     taught = heads.TaughtRows(
         task, [h[rows] for h in thinned], torch.tensor(training.targets[rows]), weights
@@ -192,7 +197,7 @@ def _aggregate(
         shift = training.intercept(task, logits.numpy())
         head.bias.add_(torch.tensor(shift))
         logits += torch.tensor(shift)
-    fitted = training.loss(task, rows, logits[rows]).item()
+    fitted = joining.loss(training, task, rows, logits[rows]).item()
     if fit.loss is not None and fitted > fit.loss:
         fit.rate *= COOLING
     fit.head, fit.outputs, fit.fresh, fit.loss = weights_of(head), outputs, False, fitted

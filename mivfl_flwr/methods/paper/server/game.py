@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mivfl_flwr.methods.networks import game, objectives, selection
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server import minibatches as mini
 from mivfl_flwr.methods.networks.tensors import repeatable
 from mivfl_flwr.protocol import messages as m
@@ -35,7 +36,7 @@ class PlayGame(mini.MiniBatches):
         heads = {
             n: state.model.heads[source]
             if source
-            else state.model.new_head(state.training.targets[state.training.is_train])
+            else joining.new_head(state.model, state.training.targets[state.training.is_train])
             for n in PREDICTORS
         }
         state.training.descent = Descent(networks=heads)
@@ -63,18 +64,20 @@ class PlayGame(mini.MiniBatches):
         if state.round % 2 == 0:
             return super().batches(state)
         return self._with(
-            state, self.masks(state, state.model.in_order(state.training.descent.local))
+            state, self.masks(state, joining.in_order(state.model, state.training.descent.local))
         )
 
     def masks(self, state: State, local: Sequence[Tensor]) -> dict[str, Tensor]:
         """Sample the relaxed mask from local importances. Validation rows get the hard top k."""
         model, size = state.model, mini.batch_size(state.training)
         shares = torch.tensor(state.training.shares[self.rows(state)])
-        scores = model.by_slot(game.global_importance(local, shares))
+        scores = joining.by_slot(model, game.global_importance(local, shares))
         sample = SAMPLERS[model.settings.sampler]
         with repeatable(derive(model.settings.seed, "gumbel", state.round // 2)):
             relaxed = sample((scores[:size] + 1e-30).log(), model.k, TEMPERATURE)
-        return model.by_party(torch.cat([relaxed, selection.top_k_mask(scores[size:], model.k)]))
+        return joining.by_party(
+            model, torch.cat([relaxed, selection.top_k_mask(scores[size:], model.k)])
+        )
 
     def absorb(self, state: State, replies: Mapping[str, m.Activations]) -> bool:
         descent = state.training.descent
@@ -92,16 +95,19 @@ class PlayGame(mini.MiniBatches):
     def _learn(self, state: State, replies: Mapping[str, m.Activations]) -> None:
         model, descent, size = state.model, state.training.descent, mini.batch_size(state.training)
         task, settings = model.target.task, model.settings
-        local = [importance.requires_grad_() for importance in state.model.in_order(descent.local)]
+        local = [
+            importance.requires_grad_()
+            for importance in joining.in_order(state.model, descent.local)
+        ]
         rows, masks = self.rows(state), self.masks(state, local)
         batch, targets = state.training.among(rows), state.training.targets[rows]
-        heads = {name: model.head(descent.networks[name]) for name in PREDICTORS}
+        heads = {name: joining.head(model, descent.networks[name]) for name in PREDICTORS}
         losses: dict[str, tuple[Tensor, Sequence[Tensor]]] = {}
         held_out = {}
         for name, head in heads.items():
             outputs = mini.leaves(batch, replies, name)
-            slopes = state.model.in_order(
-                {p: batch.spread(p, r.slopes[name]) for p, r in replies.items()}
+            slopes = joining.in_order(
+                state.model, {p: batch.spread(p, r.slopes[name]) for p, r in replies.items()}
             )
             logits = head([*map(_tied, outputs, slopes, masks.values())])
             losses[name] = (

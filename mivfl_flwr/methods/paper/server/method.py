@@ -3,14 +3,15 @@
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks.server.adversarial import SuppressAdversarially
+from mivfl_flwr.methods.networks.server.method import NetworkMethod
 from mivfl_flwr.methods.paper.server.game import PlayGame
 from mivfl_flwr.methods.paper.server.judging import CollectScores, TrainJudge
 from mivfl_flwr.methods.paper.server.pretraining import Pretrain, WeighParties
-from mivfl_flwr.server.method import Method, Stages
+from mivfl_flwr.server.method import Stages
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 
 
-class Paper(Method):
+class Paper(NetworkMethod):
     settings = {
         *("head", "masked_rounds", "steps", "adversary_weight"),
         *("sampler", "contributions", "hinge", "warm_start"),

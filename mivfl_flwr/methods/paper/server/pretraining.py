@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from mivfl_flwr.methods.networks import game, objectives
+from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server import minibatches as mini
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence
@@ -22,7 +23,11 @@ class Pretrain(mini.MiniBatches):
 
     def enter(self, state: State) -> None:
         state.training.descent = Descent(
-            networks={m.ALL: state.model.new_head(state.training.targets[state.training.is_train])}
+            networks={
+                m.ALL: joining.new_head(
+                    state.model, state.training.targets[state.training.is_train]
+                )
+            }
         )
         state.notify(m.Build(network=m.ALL))
 
@@ -44,10 +49,10 @@ class Pretrain(mini.MiniBatches):
     def absorb(self, state: State, replies: Mapping[str, m.Activations]) -> bool:
         model, size = state.model, mini.batch_size(state.training)
         task, weights = model.target.task, state.training.descent.networks[m.ALL]
-        rows, head = self.rows(state), model.head(weights)
+        rows, head = self.rows(state), joining.head(model, weights)
         outputs = mini.leaves(state.training.among(rows), replies, m.ALL)
         seen = absence.thinned(model, state.training, state.step).among(rows)
-        logits = head(absence.thin(outputs, seen))
+        logits = head(joining.thin(outputs, seen))
         targets = torch.tensor(state.training.targets[rows])
         if len(targets) > size:
             held_out = objectives.loss(task, logits[size:], targets[size:])
@@ -81,7 +86,7 @@ class WeighParties(mini.MiniBatches):
         model, training = state.model, state.training
         with torch.no_grad():
             contributions = game.marginal_contributions(
-                model.head(model.heads[m.ALL]),
+                joining.head(model, model.heads[m.ALL]),
                 mini.leaves(state.training.among(self.rows(state)), replies, m.ALL),
                 model.target.task,
                 torch.tensor(training.targets[training.is_train]),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mivfl_flwr.methods.scorecard.queries import Queries
-from mivfl_flwr.models.additive import Matrix
+from mivfl_flwr.models.links import Matrix
 from mivfl_flwr.notes import Note, label_leak
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from mivfl_flwr.crypto import masks, padded_sums
 from mivfl_flwr.crypto.keys import Key, digest
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.scorecard import card as scorecard
-from mivfl_flwr.methods.scorecard import queries
+from mivfl_flwr.methods.scorecard import card, queries
 from mivfl_flwr.methods.scorecard.party import leaks, reasons
 from mivfl_flwr.methods.scorecard.queries import Queries
-from mivfl_flwr.models import additive
+from mivfl_flwr.models import additive, links
 from mivfl_flwr.models.bins import UNKNOWN
+from mivfl_flwr.models.points import Points, to_points
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -38,8 +38,8 @@ class ScorecardLearner(Learner):
         policy.require("effects", "the scorecard, whose reasons are effects")
 
     def binning(self, request: m.Prepare) -> Binning:
-        most = int(request.training.sum()) // scorecard.ROWS_PER_POINT
-        return Binning(most, scorecard.FEWEST_IN_CATEGORY, scorecard.MOST_KNOTS)
+        most = int(request.training.sum()) // card.ROWS_PER_POINT
+        return Binning(most, card.FEWEST_IN_CATEGORY, card.MOST_KNOTS)
 
     def start(self, model: PartyModel) -> None:
         if model.keyring is None:
@@ -112,9 +112,9 @@ def _step(
     model, basis, task = snapshot.best, asked.basis, request.task
     before = snapshot.additive or basis.start(model.logits)
     logits = asked.matrix @ basis.weights(before.coefficients)
-    logits += additive.intercept(task, logits, request.mean)
-    expected = additive.expectation(task, logits)
-    ratio = request.curvature.sum() / additive.curvatures(task, expected).mean(0).sum()
+    logits += links.intercept(task, logits, request.mean)
+    expected = links.expectation(task, logits)
+    ratio = request.curvature.sum() / links.curvatures(task, expected).mean(0).sum()
     residuals, noise = asked.by_bin(noisy_sums(request, model, asked)), asked.noise(request.noise)
     sums, parties = residuals + ratio * (asked.matrix.T @ expected), len(model.keys.pairs) + 1
     problem = additive.Problem(
@@ -122,7 +122,7 @@ def _step(
     )
     snapshot.additive = additive.step(basis, before, problem, logits, last=request.last)
     weights = basis.weights(snapshot.additive.coefficients)
-    model.networks[m.ALL] = {"points": scorecard.to_points(weights)}
+    model.networks[m.ALL] = {"points": to_points(weights)}
     if request.last:
         whole = reasons.placed(cell_points(model, inputs).sum(1), request.masking)
     else:
@@ -141,14 +141,12 @@ def unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isin(np.arange(inputs.shape[1]), model.muted), np.float32(UNKNOWN), inputs)
 
 
-def cell_points(model: PartyModel, inputs: NDArray[Any]) -> scorecard.Points:
+def cell_points(model: PartyModel, inputs: NDArray[Any]) -> Points:
     table = model.networks[m.ALL]["points"]
-    return scorecard.cell_points(model.bins, table, unmuted(model, inputs))
+    return card.cell_points(model.bins, table, unmuted(model, inputs))
 
 
-def _with_noise(
-    model: PartyModel, request: m.ScorecardRound, logits: NDArray[Any]
-) -> scorecard.Points:
+def _with_noise(model: PartyModel, request: m.ScorecardRound, logits: NDArray[Any]) -> Points:
     """Return noisy logits in fixed point. For rows that the party lacks they are noise alone.
 
     The logits decide their noise, so a run that is repeated cannot average it away.
@@ -157,5 +155,5 @@ def _with_noise(
     key = model.keys.own_key.derive(
         "logits", request.number, parties, digest(whole.astype(np.float32))
     )
-    noisy = whole + scorecard.noise_share(parties) * key.normal(*whole.shape)
-    return np.asarray(np.rint(noisy * scorecard.FIXED_POINT), np.int64)
+    noisy = whole + card.noise_share(parties) * key.normal(*whole.shape)
+    return np.asarray(np.rint(noisy * card.FIXED_POINT), np.int64)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.scorecard.card import Points
+from mivfl_flwr.models.points import Points
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 

@@ -1,12 +1,31 @@
 """The default method: parties train from noisy sums, and logits are seen only as their sum."""
 
+from collections.abc import Callable, Mapping
+from typing import cast
+
+import numpy as np
+
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.scorecard.server.explaining import FindShortfalls, SumPoints
+from mivfl_flwr.methods.scorecard.server.explaining import SumPoints
+from mivfl_flwr.methods.scorecard.server.live import LookUpAndSum
 from mivfl_flwr.methods.scorecard.server.rounds import MaskedRounds, SumPads
+from mivfl_flwr.models.links import Matrix
+from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.registry import FAST_DISCLOSES
+from mivfl_flwr.server import absence
+from mivfl_flwr.server.likeness import Likeness
 from mivfl_flwr.server.method import Method, Stages
+from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.stages.notices import FindShortfalls
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
+from mivfl_flwr.server.state import ExplainedRows, State
+
+
+class SuppressAndCount(SuppressSharedColumns):
+    def record(self, state: State, replies: Mapping[str, m.Prepared], likeness: Likeness) -> None:
+        state.scorecard.sums = {party: reply.sums for party, reply in replies.items()}
+        state.scorecard.digests = {party: reply.digest for party, reply in replies.items()}
 
 
 class Scorecard(Method):
@@ -21,7 +40,15 @@ class Scorecard(Method):
             )
 
     def training(self, settings: Settings) -> Stages:
-        return [SuppressSharedColumns(one_of_close=True), SumPads(), MaskedRounds()]
+        return [SuppressAndCount(one_of_close=True), SumPads(), MaskedRounds()]
 
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         return [SumPoints(k), FindShortfalls()]
+
+    def live(self, stages: Stages, wanted: list[str], then: Callable[[State], None]) -> Stages:
+        return [LookUpAndSum(cast(SumPoints, stages[0]).k, then), *stages[1:]]
+
+    def without(self, model: ServerModel, explained: ExplainedRows, party: str) -> Matrix:
+        """The server has only the points that the party named, so only those come off."""
+        unknown = absence.logits(model, explained) - absence.logits(model, explained, but=party)
+        return np.asarray(explained.logits[m.ALL] - explained.outputs[party] - unknown)

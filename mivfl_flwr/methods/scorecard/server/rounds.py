@@ -14,12 +14,13 @@ from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.crypto.padded_sums import Packing
 from mivfl_flwr.crypto.seal import CIPHERTEXT_BYTES
 from mivfl_flwr.errors import MIVFLError, PartyError
-from mivfl_flwr.methods.scorecard import card as scorecard
-from mivfl_flwr.methods.scorecard import queries
+from mivfl_flwr.methods.scorecard import card, queries
 from mivfl_flwr.methods.scorecard.server import noise
 from mivfl_flwr.methods.scorecard.server.summing import Summing
-from mivfl_flwr.models import additive
+from mivfl_flwr.models import links
+from mivfl_flwr.models.points import POINT
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence
 from mivfl_flwr.server.replies import BadReply, expect_masked
 from mivfl_flwr.server.stages import notices
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
@@ -94,7 +95,7 @@ class MaskedRounds(Stage[m.MaskedLogits]):
     def requests(self, state: State) -> Mapping[str, m.Request]:
         fit, training, task = state.scorecard, state.training, state.model.target.task
         logits = _logits(state)[training.is_train]
-        expected, weights = additive.expectation(task, logits), fit.weights[:, None]
+        expected, weights = links.expectation(task, logits), fit.weights[:, None]
         targets = training.targets[training.is_train].clip(*fit.bounds)
         # Rounded apart, so that the labels' part of the sums is the same in every round.
         residuals = _whole(weights * targets) - _whole(weights * expected)
@@ -115,7 +116,7 @@ class MaskedRounds(Stage[m.MaskedLogits]):
                 receipt=fit.receipts[party],
                 noise=math.hypot(fit.noise, noise.STEP_NOISE * fit.span),
                 mean=fit.mean,
-                curvature=(weights * additive.curvatures(task, expected)).mean(0),
+                curvature=(weights * links.curvatures(task, expected)).mean(0),
                 dispersion=_dispersion(state, logits) * (fit.weights**2).mean(),
                 masking=summing.masking(party),
             )
@@ -127,15 +128,12 @@ class MaskedRounds(Stage[m.MaskedLogits]):
     def absorb(self, state: State, replies: Mapping[str, m.MaskedLogits]) -> bool:
         training, fit, last = state.training, state.scorecard, state.round + 1 == _steps(state)
         total = _summing(state).total(reply.masked for reply in replies.values())
-        fit.logits = total * (scorecard.POINT if last else 1 / scorecard.FIXED_POINT)
+        fit.logits = total * (POINT if last else 1 / card.FIXED_POINT)
         held_out = ~training.is_train
-        loss = additive.mean_loss(
-            state.model.target.task,
-            _logits(state)[held_out],
-            training.targets[held_out],
-            training.weights_at(held_out),
+        losses = links.losses(
+            state.model.target.task, _logits(state)[held_out], training.targets[held_out]
         )
-        training.improved(m.ALL, loss)
+        training.improved(m.ALL, float(np.average(losses, 0, training.weights_at(held_out))))
         if last:
             _calibrate(state)
         return last
@@ -149,8 +147,9 @@ def _calibrate(state: State) -> None:
         slope = max(covariance / variance, 1e-9) if variance > 1e-12 else 1.0
         model.target.deviation *= slope
         training.targets = training.targets / slope
-    model.base = training.intercept(model.target.task, logits).tolist()
-    training.logits = model.base + logits[~training.is_train]
+    base = training.intercept(model.target.task, logits)
+    shift, logits = absence.fit(model, training, np.ones(len(logits), bool), base + logits)
+    model.base, training.logits = (base + shift).tolist(), logits[~training.is_train]
     notices.choose_cutoff(state)
 
 
@@ -158,7 +157,7 @@ def _logits(state: State) -> NDArray[Any]:
     """Add the intercept, which comes from the noisy mean of the labels."""
     fit, taught = state.scorecard, state.scorecard.logits[state.training.is_train]
     return np.asarray(
-        fit.logits + additive.intercept(state.model.target.task, taught, fit.mean, fit.weights)
+        fit.logits + links.intercept(state.model.target.task, taught, fit.mean, fit.weights)
     )
 
 
@@ -167,7 +166,7 @@ def _dispersion(state: State, logits: NDArray[Any]) -> float:
     if state.model.target.task != "regression":
         return 1.0
     parties = len(state.model.parties)
-    variance = parties * scorecard.noise_share(parties) ** 2
+    variance = parties * card.noise_share(parties) ** 2
     return float(np.clip(1 - logits.var() + 2 * variance, variance, 1))
 
 
