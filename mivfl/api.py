@@ -289,7 +289,7 @@ def _run(
         name: simulated_party(name, table, run, job.state.model.file(name), networks.get(name))
         for name, table in zip(map(str, parties), parties.values(), strict=True)
     }
-    with side_by_side(clients) as exchange:
+    with side_by_side(clients, long=isinstance(job, Training)) as exchange:
         job.run(exchange, report)
     results = job.results()
     for note in job.new_notes():

@@ -2,7 +2,6 @@
 
 import math
 import multiprocessing
-import os
 import signal
 import sys
 import warnings
@@ -11,11 +10,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
-import torch
+import loky
+from loky.backend import get_context
 
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.errors import PartyError
+from mivfl_flwr.io import folders
 from mivfl_flwr.party.client import PartyClient, simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.protocol.transport import CONFIG
@@ -36,36 +38,46 @@ def direct(clients: Mapping[str, PartyClient]) -> Exchange:
 
 
 @contextmanager
-def side_by_side(clients: Mapping[str, PartyClient]) -> Iterator[Exchange]:
+def side_by_side(clients: Mapping[str, PartyClient], *, long: bool = True) -> Iterator[Exchange]:
     """Reach parties in processes of their own, so that they work at once. Results are the same.
 
-    A fork starts at once and keeps users' DataFrames and modules, but is safe only on Linux.
+    A fork starts at once. Where none is safe, a `long` job pays the seconds of new interpreters.
     """
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    cores, forks = loky.cpu_count(), _can_fork()
     # Parties work in even turns. With a few more than cores in each, none idles at its end.
     count = math.ceil(len(clients) / math.ceil(len(clients) / (2 * cores)))
-    if min(cores, count) == 1 or multiprocessing.current_process().daemon:
+    if min(cores, count) == 1 or multiprocessing.current_process().daemon or not (forks or long):
         yield direct(clients)
         return
     with ExitStack() as stack:
         pipes: list[Connection] = []
         for _ in range(count):
-            pipes.append(stack.enter_context(_worker(clients, pipes)))
+            pipes.append(stack.enter_context(_worker(clients, pipes if forks else None)))
         yield partial(_exchange, pipes, list(clients))
 
 
+def _can_fork() -> bool:
+    """Only Linux can, and beside a GPU torch forbids autograd in the fork of one that used it."""
+    torch = sys.modules.get("torch")
+    return sys.platform == "linux" and not (torch and torch.cuda.device_count())
+
+
 @contextmanager
-def _worker(clients: Mapping[str, PartyClient], others: list[Connection]) -> Iterator[Connection]:
-    context = multiprocessing.get_context("fork")
+def _worker(
+    clients: Mapping[str, PartyClient], others: list[Connection] | None
+) -> Iterator[Connection]:
+    """Fork, given the `others` that the fork must close. loky needs no guard in a user's script."""
+    context: Any = get_context("loky") if others is None else multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(clients, theirs, [*others, ours]), daemon=True)
+    unused = [] if others is None else [*others, ours]
+    process = context.Process(target=_serve, args=(clients, theirs, unused), daemon=True)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         process.start()  # Python warns of any other thread, such as the progress bars'
     theirs.close()
     try:
         yield ours
     finally:
-        process.kill()
+        process.terminate()
         process.join()
         ours.close()
 
@@ -75,7 +87,9 @@ def _serve(clients: Mapping[str, PartyClient], pipe: Connection, unused: list[Co
     for other in unused:
         other.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     with suppress(EOFError, OSError):
         while True:
             party = pipe.recv_bytes().decode()
@@ -105,7 +119,7 @@ def run(job: Job, config: RunConfig, folder: Path, report: OnProgress | None) ->
     clients = {
         party: simulated_party(party, file, home, config.file(party)) for party, file in files
     }
-    with side_by_side(clients) as exchange:
+    with side_by_side(clients, long=job.contents == folders.RUN) as exchange:
         job.run(exchange, report)
     job.write(folder)
 

@@ -46,11 +46,11 @@ class Bins(Record):
         declared: Sequence[float] = (),
         most: int = MOST_KNOTS,
         *,
-        piles: bool = True,
+        guess: bool = True,
     ) -> Self:
-        """Put knots at quantiles, apart from the codes that are declared or that stand out."""
+        """Put knots at quantiles, apart from the codes that are declared or, if `guess`, found."""
         known = numbers[~np.isnan(numbers)]
-        codes = np.union1d(declared, _codes(known[~np.isin(known, declared)], piles))
+        codes = np.union1d(declared, _codes(known[~np.isin(known, declared)]) if guess else [])
         amounts = known[np.isfinite(known) & ~np.isin(known, codes)]
         return cls._fit(numbers, _knots(amounts, most), codes)
 
@@ -135,7 +135,7 @@ class AdditiveFit(Record):
         return AdditiveFit(coefficients=coefficients, previous=previous, steps=self.steps)
 
 
-def _codes(known: Numbers, piles: bool) -> Numbers:
+def _codes(known: Numbers) -> Numbers:
     """Find the values that are no amounts: piles among many values, and repeats far from all."""
     values, counts = np.unique(known[np.isfinite(known)], return_counts=True)
     if len(values) < 3:
@@ -144,7 +144,7 @@ def _codes(known: Numbers, piles: bool) -> Numbers:
     low, high = np.quantile(values, [0.1, 0.9], method="nearest")
     beyond = np.maximum(low - values, values - high) > FAR * (high - low)
     far = beyond & (counts >= FEWEST_FAR) & (counts > np.median(counts))
-    return np.asarray(values[far | (piled & piles & (len(values) > MOST_KNOTS))])
+    return np.asarray(values[far | (piled & (len(values) > MOST_KNOTS))])
 
 
 def _knots(amounts: Numbers, most: int) -> Numbers:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.config.settings import Task
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[Any]
 
 
 def expectation(task: Task, logits: Matrix) -> Matrix:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from mivfl_flwr.own_parts import Body
+from mivfl_flwr.party.curves import Logits
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import PartyModel
@@ -25,6 +26,7 @@ class Learner(ABC):
 
     keeps_directions: ClassVar[bool] = False  # `increasing` and `decreasing`
     contrasts: ClassVar[bool] = False  # whether it learns from the difference of close columns
+    in_points: ClassVar[bool] = False  # whether its effects are whole points
 
     def admit(self, policy: Policy, kind: str) -> None:  # noqa: B027
         """Refuse a policy that the method cannot keep to, or a kind of data that it cannot read."""
@@ -51,3 +53,7 @@ class Learner(ABC):
         self, request: m.ExplainingRequest, model: PartyModel, inputs: NDArray[Any]
     ) -> m.Reply:
         """Answer for the encoded rows (n, P) of the request's IDs."""
+
+    @abstractmethod
+    def logits(self, model: PartyModel) -> Logits:
+        """Return the party's own share of a finished model."""

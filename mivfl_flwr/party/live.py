@@ -7,25 +7,24 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import version_of
 from mivfl_flwr.io.storage import PRIVATE_FILE
+from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.client import PartyClient
-from mivfl_flwr.party.data.live import FoundRows, GivenRows, LiveTable
+from mivfl_flwr.party.data.live import GivenRows, LiveTable
 from mivfl_flwr.party.drift import checks_of
-from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy, refuse
+from mivfl_flwr.party.scoring import Scoring
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
@@ -42,8 +41,11 @@ MOST_OPEN, OPEN_SECONDS = 512, 120
 class WarmModel:
     state: PartyState
     saved_at: int | None
-    model: PartyModel
-    learner: Learner
+    scoring: Scoring
+
+    @property
+    def model(self) -> PartyModel:
+        return self.scoring.model
 
 
 @dataclass
@@ -51,10 +53,10 @@ class OpenRequest:
     """One caller's request, all of whose steps see one copy of its rows."""
 
     warm: WarmModel
-    rows: FoundRows
+    batch: Batch  # of the rows that the party holds
+    checks: dict[str, Any]  # to go into the reply that scores them
     opened: float = field(default_factory=time.monotonic)
-    ids: list[str] | None = None  # once it has been told which to score
-    inputs: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    scored: bool = False
 
 
 @dataclass
@@ -81,19 +83,16 @@ class LiveParty(Party):
         self.policy.admit(request, by_position=False, keyed=bool(self.key))
         match request:
             case m.Hello(action="serve") if ticket:
-                found = self._look_up(ticket, instruction.model, request.ids).rows.tables
-                terms, worded = self.policy.terms(None), self.table.is_worded()
-                return m.Welcome(rows=len(found), ids=sorted(found), terms=terms, worded=worded)
+                ids = self._look_up(ticket, instruction.model, request.ids).batch.ids
+                return m.Welcome(rows=len(ids), ids=ids, terms=self.policy.terms(None), worded=True)
             case m.GetPoints() if ticket:
                 return self._points(request, self._look_up(ticket, instruction.model, request.ids))
             case _ if not ticket or not isinstance(request, m.ExplainingRequest):
                 raise MIVFLError("It only scores live here. All else goes through its node.")
             case _ if ticket not in self._open:
                 raise MIVFLError("It has been restarted, or has forgotten the request. Ask again.")
-            case m.GetOutputs():
-                return self._score(request, self._open[ticket], request.ids)
             case _:
-                return self._give_reasons(request, self._open[ticket])
+                return self._score(request, self._open[ticket], request.ids)
 
     def modified(self, dataset: str | None) -> None:
         """A request keeps its rows, so a file that is replaced meanwhile does not concern it."""
@@ -127,7 +126,9 @@ class LiveParty(Party):
             saved_at, model = state.saved_at(), self._model(state)
             if model.kind != "a table":
                 raise MIVFLError(f"Live scoring is for tables, and its model reads {model.kind}.")
-            warm = WarmModel(state, saved_at, model, self._learner(model.method))
+            warm = WarmModel(
+                state, saved_at, Scoring(model, self._learner(model.method), self.policy)
+            )
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
         return warm
 
@@ -135,7 +136,16 @@ class LiveParty(Party):
         if len(ids) > MOST_IDS:
             raise MIVFLError(f"It takes at most {MOST_IDS:,} IDs in a request.")
         self.policy.admit_rows(0, "serve")
-        opened = OpenRequest(self._warmed(model), self.table.find(ids, self.given))
+        warm, rows = self._warmed(model), self.table.find(ids, self.given)
+        held, columns = sorted(rows.tables), warm.model.columns
+        batch = Batch(ids=held, inputs=rows.encode(columns, held))
+        checks = [
+            checks_of(table, warm.model, [held[i] for i in at], self.policy)
+            for table, at in rows.by_table(held)
+        ]
+        flaws = [m.Flaw(id=held[i], feature=c, kind=k) for i, c, k in rows.flaws(columns, held)]
+        notes = [note for found in checks for note in found["notes"]]
+        opened = OpenRequest(warm, batch, {"notes": notes, "flaws": flaws})
         if ids:
             self._forget_oldest()
             self._open[ticket] = opened
@@ -145,7 +155,7 @@ class LiveParty(Party):
 
     def _points(self, request: m.GetPoints, opened: OpenRequest) -> m.Points:
         """Score whichever of the IDs it holds, in the exchange that names them."""
-        held = np.array([id_ in opened.rows.tables for id_ in request.ids], bool)
+        held = np.array([*map(set(opened.batch.ids).__contains__, request.ids)], bool)
         request.masking = m.Masking(
             nonce=request.masking.nonce, rows=len(held), places=np.flatnonzero(held)
         )
@@ -158,32 +168,17 @@ class LiveParty(Party):
         self._check_mask(request, reply, opened.warm.state)
         return reply.model_copy(update={"held": held, "terms": self.policy.terms(None)})
 
-    def _score(
-        self, request: m.GetOutputs | m.GetPoints, opened: OpenRequest, ids: list[str]
-    ) -> m.Reply:
-        model = opened.warm.model
-        if opened.ids is not None or request.save:
-            raise MIVFLError("It scores the rows of a request once. Ask again.")
-        self.policy.admit_rows(len(set(ids)), "serve")
-        inputs, tables = opened.rows.encode(model.columns, ids), opened.rows.by_table(ids)
-        checks = [checks_of(t, model, [ids[i] for i in at], self.policy) for t, at in tables]
-        self._count(opened.warm.state, ids)
-        opened.ids, opened.inputs = ids, inputs
-        if not self.reading.reasons:
-            opened.rows = FoundRows({})
-        word = partial(self.table.word, encoders=model.columns, rows=opened.rows)
-        reply = self._answer(opened.warm.learner, request, model, inputs, word, ids)
-        return reply.model_copy(update=checks[0]) if len(checks) == 1 else reply
-
-    def _give_reasons(self, request: m.ExplainingRequest, opened: OpenRequest) -> m.Reply:
-        model, scored = opened.warm.model, {id_: i for i, id_ in enumerate(opened.ids or ())}
-        if not scored.keys() >= set(request.ids):
-            raise MIVFLError("It gives reasons only for the rows that it has just scored.")
-        word = partial(self.table.word, encoders=model.columns, rows=opened.rows)
-        if isinstance(request, m.GetWording):
-            return word(request)
-        inputs = opened.inputs[[scored[id_] for id_ in request.ids]]
-        return self._answer(opened.warm.learner, request, model, inputs, word)
+    def _score(self, request: m.ExplainingRequest, opened: OpenRequest, ids: list[str]) -> m.Reply:
+        first = isinstance(request, m.GetOutputs | m.GetPoints)
+        if first == opened.scored or getattr(request, "save", False):
+            raise MIVFLError("It scores the rows of a request once, and then gives reasons.")
+        if first:
+            self.policy.admit_rows(len(set(ids)), "serve")
+            opened.batch = Batch(ids=ids, inputs=opened.batch.of(ids))
+            self._count(opened.warm.state, ids)
+            opened.scored = True
+        reply = opened.warm.scoring.answer(request, opened.batch.of(ids), self._texts())
+        return reply.model_copy(update=opened.checks) if first else reply
 
     def _forget_oldest(self) -> None:
         while self._open and (
@@ -217,7 +212,7 @@ class LiveClient(PartyClient):
         if policy.log:
             policy.log.touch(PRIVATE_FILE)
         party.table.prepare([])
-        party.table.is_worded()
+        party._texts().check(party.table.has)
         party.warm_up()
         try:
             policy.admit_rows(1, "serve")
@@ -226,7 +221,7 @@ class LiveClient(PartyClient):
 
     def step(self, packet: Packet, config: Mapping[str, Any], given: GivenRows = ()) -> Packet:
         """Answer one instruction. `given` rows come before those of the party's table."""
-        with self._turn, torch.inference_mode():
+        with self._turn:
             self._party.given = given
             try:
                 return self.fit(packet, config)[0]

@@ -5,34 +5,36 @@ imported only by the steps that use them.
 """
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from numpy.typing import NDArray
-
-from mivfl_flwr.config.reading import Reading
+from mivfl_flwr.config.locations import is_url
+from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.crypto import matching
 from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source, modified
 from mivfl_flwr.io.tables.ids import commonest_shape
 from mivfl_flwr.own_parts import Body
+from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.keyring import KeyAgreement, PartySecret
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy, refuse
-from mivfl_flwr.party.state import EncodedRows, PartyState, PreparedRows, Snapshot
+from mivfl_flwr.party.scoring import Scoring
+from mivfl_flwr.party.state import PartyState, PreparedRows, Snapshot
+from mivfl_flwr.party.wording import ReasonTexts
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.registry import learner_class
 from mivfl_flwr.seeds import derive
 
 if TYPE_CHECKING:
     from mivfl_flwr.party.data.base import PartyData
-    from mivfl_flwr.party.data.wording import ReasonTexts
+    from mivfl_flwr.party.data.tables import TableData
 
 
 @dataclass
@@ -52,6 +54,7 @@ class Party:
     on_node: bool = False  # a SuperNode with data of its own
     # What a process that outlives a message need not read again.
     _states: dict[str, PartyState] = field(default_factory=dict, init=False)
+    _wordings: dict[object, ReasonTexts] = field(default_factory=dict, init=False)
     _tables: dict[tuple[object, ...], "PartyData[Any]"] = field(default_factory=dict, init=False)
 
     def handle(self, instruction: m.Instruction) -> m.Reply:
@@ -158,12 +161,14 @@ class Party:
             id_shape=commonest_shape(ids),
             format=data.format,
             notes=data.table_notes,
+            worded=data.kind == "a table",
             by_position=self.id_column is None,
             only_column=data.only_column() if request.action == "train" else None,
             terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
         )
-        if self.reading.reasons:
-            welcome.worded = bool(_reason_texts(data))
+        if self.reading.reasons and not welcome.worded:
+            raise MIVFLError(f"{option('reasons')} does not apply to {data.kind}.")
+        self._texts().check(lambda name: cast("TableData", data).has(name))
         if request.masks:
             welcome.public_key = self._agreement(instruction.model, request.seed).public_key()
         if request.blinded is None:
@@ -181,11 +186,9 @@ class Party:
             secret = Key(bytes.fromhex(PartySecret.open(self.state_dir).key))
         return KeyAgreement(self.name, model, secret, self.key)
 
-    def _source(self, dataset: str | None) -> int:
-        """Return a number that changes with the party's file, options and policy."""
-        return derive(
-            dataset or "", self.modified(dataset) or "", self.options(), self.policy.digest()
-        )
+    def _rules(self) -> int:
+        """Return a number that changes with the party's options and policy."""
+        return derive(self.options(), self.policy.digest())
 
     def _prepare(
         self, instruction: m.Instruction, request: m.Prepare, state: PartyState
@@ -210,69 +213,45 @@ class Party:
     def _explain(
         self, instruction: m.Instruction, request: m.ExplainingRequest, state: PartyState
     ) -> m.Reply:
-        """The first step of explaining encodes the rows, and the last throws them away."""
-        first, checks = isinstance(request, m.GetOutputs | m.GetPoints), {}
-        saving = getattr(request, "save", False)
+        """The first step of explaining looks the rows up, and later ones see the same rows."""
+        first, ticket = isinstance(request, m.GetOutputs | m.GetPoints), instruction.ticket or ""
         named = derive(instruction.dataset or "", *request.ids)
+        saving = getattr(request, "save", False)
         if saving:
             self._finish(instruction, state, tested=named)
-        model, date = self._model(state), self.modified(instruction.dataset)
+        model, checks = self._model(state), {}
         # The few rows that lack an adverse reason are part of a batch that was admitted.
         tested = named == model.tested and "train" in self.policy.actions
         if not (tested or isinstance(request, m.GetShortfalls)):
             self.policy.admit_rows(len(set(request.ids)))
-        key = derive(named, self._source(instruction.dataset))
-        if isinstance(request, m.GetWording):
-            if not len(request.cited):
-                return m.Wording(codes=[], texts=[])
-            return _reason_texts(self._data(instruction)).word(request, model.columns)
-        if first or (rows := state.recall(key)) is None:
+        # A file that changes stops the job. A database does not say when it has.
+        lives, rules = is_url(self.sources.get(instruction.dataset)), self._rules()
+        if first or (batch := state.shelf.get(ticket)) is None or batch.rules != rules:
+            if lives and not first:
+                raise MIVFLError("It no longer has the rows that it scored. Run again.")
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
             if first and not saving:  # training has made its notes
                 checks = checks_of(data, model, request.ids, self.policy)
-            rows = EncodedRows(inputs=data.encode(model.encoders, request.ids))
+            inputs = data.encode(model.encoders, request.ids)
+            batch = Batch(ids=request.ids, inputs=inputs, rules=rules)
             self._count(state, request.ids)
-            del data
-        if isinstance(request, m.GetOutputs) and date:
-            state.remember(key, rows)
-            self._close_file(instruction)
+            more = isinstance(request, m.GetOutputs) or (lives and getattr(request, "adverse", 0))
+            state.shelf.put(ticket, batch, on_disk=bool(more))
         try:
-            reply = self._answer(
-                self._learner(model.method),
-                request,
-                model,
-                rows.inputs,
-                lambda asked: _reason_texts(self._data(instruction)).word(asked, model.columns),
-            )
+            scoring = Scoring(model, self._learner(model.method), self.policy)
+            reply = scoring.answer(request, batch.of(request.ids), self._texts())
         finally:
-            if m.ends_explaining(request):
-                state.forget(key)
+            if isinstance(request, m.GetShortfalls) if lives else m.ends_explaining(request):
+                state.shelf.remove(ticket)
         self._check_mask(request, reply, state)
         return reply.model_copy(update=checks)
 
-    def _answer(
-        self,
-        learner: Learner,
-        request: m.ExplainingRequest,
-        model: PartyModel,
-        inputs: NDArray[Any],
-        word: Callable[[m.GetWording], m.Wording],
-        ids: list[str] | None = None,
-    ) -> m.Reply:
-        """Answer within the policy's limits. `ids` are the inputs', if not all asked for."""
-        from mivfl_flwr.party.data.wording import add_wording
-
-        if isinstance(request, m.GetPoints):
-            request = self.policy.limited(request, model.logits)
-        reply = learner.explain(request, model, inputs)
-        if isinstance(request, m.GetPoints | m.GetShortfalls) and self.reading.reasons:
-            cited = (
-                reply.reasons if isinstance(reply, m.Shortfalls) else cast(m.Points, reply).adverse
-            )
-            if cited:
-                add_wording(cited, request.slots, request.ids if ids is None else ids, word)
-        return reply
+    def _texts(self) -> ReasonTexts:
+        """Return the party's wording, which is read again when its file changes."""
+        if (key := (modified(self.reading.reasons), id(self.policy))) not in self._wordings:
+            self._wordings = {key: ReasonTexts(self.reading, self.policy)}
+        return self._wordings[key]
 
     def _check_mask(self, request: m.Request, reply: m.Reply, state: PartyState) -> None:
         """Let no mask cover two values, as it would if a database changed before a retry."""
@@ -299,12 +278,6 @@ class Party:
             snapshot.best.tested = tested
             state.finish(snapshot.best)
         state.tidy()
-
-
-def _reason_texts(data: "PartyData[Any]") -> "ReasonTexts":
-    from mivfl_flwr.party.data.wording import ReasonTexts
-
-    return ReasonTexts(data)
 
 
 def _reblind(points: matching.Points, key: Key) -> matching.Points:

@@ -3,7 +3,6 @@
 import shutil
 import sqlite3
 import weakref
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import PRIVATE_FILE, Stored
 from mivfl_flwr.models.bins import AdditiveFit
+from mivfl_flwr.party.batches import Shelf
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.records import Array, Weights
 from mivfl_flwr.seeds import derive
@@ -35,21 +35,13 @@ class Snapshot(Stored):
         PartyModel.migrate(fields["best"], version)
 
 
-class EncodedRows(Stored):
-    """Encoded rows, kept so that later steps need not read the file."""
+class PreparedRows(Stored):
+    """The training and validation rows, kept so that later steps need not read the file."""
 
     FORMAT = "mivfl-party-rows"
-    VERSION = 1
-    DURABLE = False
+    VERSION = 2
 
     inputs: Array  # (n, P)
-
-
-class PreparedRows(EncodedRows):
-    """The training and validation rows."""
-
-    VERSION = 2
-    DURABLE = True
     training: Array  # (n,) bool
     policy: int | None  # a digest of the policy that they were encoded under
 
@@ -73,6 +65,7 @@ class PartyState:
     def __init__(self, state_dir: Path, model: str, party: str) -> None:
         self._model, self._party = model, party
         self._folder = state_dir / model
+        self.shelf = Shelf(self._folder)
         self._training = self._folder / "training"
         self._saved = self._folder / "party.safetensors"
         self._rows_file = self._training / "rows.safetensors"
@@ -173,23 +166,6 @@ class PartyState:
             "CREATE TABLE IF NOT EXISTS masks (nonce TEXT PRIMARY KEY, answer INT) WITHOUT ROWID"
         )
         return records
-
-    def remember(self, key: int, rows: EncodedRows) -> None:
-        """Keep the rows that are being explained, unless the folder is read-only."""
-        with suppress(OSError):
-            rows.save(self._explained(key))
-
-    def recall(self, key: int) -> EncodedRows | None:
-        with suppress(MIVFLError):
-            return EncodedRows.load(self._explained(key))
-        return None
-
-    def forget(self, key: int) -> None:
-        with suppress(OSError):
-            self._explained(key).unlink()
-
-    def _explained(self, key: int) -> Path:
-        return self._folder / f"rows-{key}.safetensors"
 
     def _snapshot(self, step: int) -> Path:
         return self._training / f"step-{step}.safetensors"

@@ -380,7 +380,7 @@ class Welcome(Record):
     by_position: bool = False  # it has no IDs, and numbers its rows from 0
     only_column: str | None = Field(None, max_length=1000)  # of such a table; it may be the label
     terms: Terms = Field(default_factory=Terms)
-    worded: bool = False  # whether it has wording of its own for notices
+    worded: bool = False  # whether it words the reasons of notices, as a table's party does
     public_key: PublicKey | None = None
 
 
@@ -438,6 +438,14 @@ class ColumnDrift(Record):
     stability: float | None = Field(ge=0)  # the population stability index of its values
 
 
+class Flaw(Record):
+    """In live scoring: a cell that could not be used as it was."""
+
+    id: str
+    feature: str
+    kind: str = Field(pattern="^(unreadable|unknown|out-of-range)$")
+
+
 class Outputs(Record):
     """Each predictor's outputs."""
 
@@ -446,6 +454,7 @@ class Outputs(Record):
     contrast_gradients: dict[str, Array] = {}  # (contrasted, C): the mean of residual times value
     judged: Array | None = None  # (n, U + V, C + E)
     drift: list[ColumnDrift] = []
+    flaws: list[Flaw] = []
     notes: list[Note] = []
 
 
@@ -518,6 +527,7 @@ class Points(Record):
     held: Array | None = None  # (IDs,) bool, in live scoring: those that the reasons are about
     terms: Terms = Field(default_factory=Terms)
     drift: list[ColumnDrift] = []
+    flaws: list[Flaw] = []
     notes: list[Note] = []
 
 

@@ -49,6 +49,11 @@ def require_two_classes(settings: Settings, target: Target) -> None:
     if settings.decides and target.task != "binary":
         has = "holds amounts" if target.task == "regression" else "has more"
         raise MIVFLError(f"A cut-off needs two classes, and {target.name!r} {has}.")
+    if settings.decides and target.by_size:
+        raise MIVFLError(
+            f"A cut-off flags one class, and the names {target.classes} do not say which. Set "
+            "`positive` to the adverse one when training."
+        )
 
 
 def chosen(settings: Settings, cutoffs: Cutoffs | None) -> float | None:

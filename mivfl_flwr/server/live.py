@@ -35,7 +35,7 @@ class LiveExplaining(Explaining):
         listed, model = self.state.alignment, self.state.model
         blank = dict.fromkeys(("prediction", "probabilities", "base", "other"))
         lines: dict[str, Line] = {
-            id_: {"status": status, **blank, "reasons": []}
+            id_: {"status": status, **blank, "reasons": [], "warnings": []}
             | ({"flagged": None, "notices": []} if model.cutoff else {})
             for id_, status in zip(listed.ids, absence.status(listed), strict=True)
         }
@@ -63,6 +63,10 @@ def _fill(lines: dict[str, Line], state: State) -> None:
         lines[line.pop("id")]["reasons"].append(line)
     for line in _lines(state, tables.notices(state)) if state.model.cutoff else ():
         lines[line.pop("id")]["notices"].append(line)
+    for party, flaws in state.explained.flaws.items():
+        for flaw in (flaw for flaw in flaws if flaw.id in lines):
+            said = {"party": party, "feature": flaw.feature, "kind": flaw.kind}
+            lines[flaw.id]["warnings"].append(said)
 
 
 def _lines(state: State, table: tables.Lines) -> Iterator[Line]:

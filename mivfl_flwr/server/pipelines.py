@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -23,6 +23,7 @@ from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.notes import BROKEN, CHANGES, Note, info
 from mivfl_flwr.own_parts import HeadNetwork, MaskSampler
+from mivfl_flwr.progress import Progress
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
@@ -39,6 +40,7 @@ from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 EMBEDDING = 4
+PART = 250_000  # rows of a long batch that are scored at a time
 
 
 class Training(Job):
@@ -224,6 +226,8 @@ class Explaining(Job):
             ids = outcomes.labels
         wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
         k = None if k is None else model.checked_k(k)
+        self._scored: list[ExplainedRows] = []
+        self._waiting: list[ExplainedRows] = []
         self._requested, self._outcomes = wanted is not None, outcomes
         self._strict = model.settings.strict if settings.strict is None else settings.strict
         if settings.decides:
@@ -239,6 +243,21 @@ class Explaining(Job):
         state.explained.toward = None if toward is None else model.target.find(str(toward))
         stages = method.explaining(k, toward is not None)
         super().__init__(state, self._with_rows(state, stages, alignment, wanted))
+
+    def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
+        """Once a part of a long batch is finished, take the next through the same stages."""
+        progress, state = super().absorb(answers), self.state
+        if self.done and (self._waiting or self._scored):
+            self._require_fit_data()
+            state.explained.sensitivities, state.explained.joint = {}, {}
+            self._scored.append(state.explained)
+            if self._waiting:
+                state.explained, state.stage = self._waiting.pop(0), 1
+                state.secret = secrets.token_hex(32)
+            else:
+                state.explained, self._scored = ExplainedRows.joined(self._scored), []
+                state.notes = [*{str(note): note for note in state.notes}.values()]
+        return progress
 
     def conclude(self) -> Results:
         state = self.state
@@ -267,13 +286,17 @@ class Explaining(Job):
             why = "`strict` is set" if self._strict else "data is broken (--no-strict overrides)"
             raise MIVFLError(f"Nothing was scored, since {why}. {causes}")
 
-    @staticmethod
-    def _take_all(state: State) -> None:
+    def _take_all(self, state: State) -> None:
         toward = state.explained.toward
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
-        state.explained = ExplainedRows(
-            **state.alignment.where(state.alignment.used), toward=toward, away=state.away
+        rows = HeldRows(**state.alignment.where(state.alignment.used))
+        ends = np.linspace(0, len(rows.ids), 2 + len(rows.ids) // PART).astype(int)
+        state.explained, *self._waiting = (
+            ExplainedRows(
+                ids=rows.ids[part], held=rows.among(part).held, toward=toward, away=state.away
+            )
+            for part in map(slice, ends, ends[1:])
         )
 
 

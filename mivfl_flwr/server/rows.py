@@ -15,7 +15,7 @@ class HeldRows(Record):
     ids: list[str] = []
     held: ByParty = {}  # (n,) bool
 
-    def among(self, rows: NDArray[Any]) -> "HeldRows":
+    def among(self, rows: NDArray[Any] | slice) -> "HeldRows":
         """Return who holds some of the rows, given by position. It has no IDs."""
         return HeldRows(held={party: held[rows] for party, held in self.held.items()})
 

@@ -14,6 +14,7 @@ from mivfl_flwr.notes import Note
 from mivfl_flwr.protocol.messages import (
     Backward,
     ColumnDrift,
+    Flaw,
     JointLogits,
     Notice,
     Prepared,
@@ -122,13 +123,17 @@ class AdverseReasons(Record):
     codes: list[str] = []  # in their parties' own words, where those have any
     texts: list[str] = []
 
-    def merged(self, other: "AdverseReasons") -> "AdverseReasons":
-        """Add the worded reasons of other rows."""
-        if len(self.texts) < len(self.rows):
-            self.codes = self.texts = [""] * len(self.rows)
-        order = np.argsort(np.append(self.rows, other.rows), kind="stable")
-        both = {name: np.append(own, getattr(other, name))[order] for name, own in self}
-        return AdverseReasons(**both | {name: both[name].tolist() for name in ("codes", "texts")})
+    def merged(self, *others: "AdverseReasons") -> "AdverseReasons":
+        """Add the reasons of other rows."""
+        parts = [self, *others]
+        order = np.argsort(np.concatenate([p.rows for p in parts]), kind="stable")
+        whole: dict[str, Any] = {}
+        for name in ("rows", "slots", "effects"):
+            whole[name] = np.concatenate([getattr(part, name) for part in parts])[order]
+        for name in ("codes", "texts"):
+            words = [word for p in parts for word in getattr(p, name) or [""] * len(p.rows)]
+            whole[name] = [words[place] for place in order.tolist()]
+        return AdverseReasons.model_validate(whole)
 
 
 class ScorecardFit(Record):
@@ -162,11 +167,39 @@ class ExplainedRows(HeldRows):
     effects: Array = EMPTY  # (n, k)
     sampled: Array = EMPTY  # (some rows, S): every slot's effect, at the end of training
     drift: dict[str, list[ColumnDrift]] = {}
+    flaws: dict[str, list[Flaw]] = {}
     outputs: ByParty = {}  # (n, C + E), or a scorecard's named points, at the end of training
     adverse: AdverseReasons = Field(default_factory=AdverseReasons)
     words: list[str] = []  # of the reasons that are given, where a party names them
     away: list[str] = []  # parties that were not asked
     toward: str | None = None  # the outcome that the reasons were chosen for
+
+    @classmethod
+    def joined(cls, parts: list["ExplainedRows"]) -> "ExplainedRows":
+        """Put the finished parts of a batch together. Their figures of drift are averaged."""
+        whole, starts = parts[0].model_copy(), np.cumsum([0, *(len(p.ids) for p in parts)])
+        for name in ("ids", "words"):
+            setattr(whole, name, [item for part in parts for item in getattr(part, name)])
+        for name in ("slots", "given", "importances", "effects"):
+            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+        for name in ("held", "logits"):
+            own = [getattr(part, name) for part in parts]
+            setattr(whole, name, {key: np.concatenate([o[key] for o in own]) for key in own[0]})
+        for part, start in zip(parts, starts, strict=False):
+            part.adverse.rows = part.adverse.rows + start
+        whole.adverse = AdverseReasons.merged(*(part.adverse for part in parts))
+        whole.drift = {
+            party: [*map(_averaged, zip(*(p.drift[party] or own for p in parts), strict=True))]
+            for party, own in whole.drift.items()
+            if own
+        }
+        return whole
+
+
+def _averaged(figures: tuple[ColumnDrift, ...]) -> ColumnDrift:
+    names = [name for name, value in figures[0] if isinstance(value, float)]
+    means = {name: float(np.mean([getattr(f, name) or 0 for f in figures])) for name in names}
+    return figures[0].model_copy(update=means)
 
 
 class JudgeResults(Record):

@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 
-import torch
 import uvicorn
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -126,7 +125,6 @@ class Host(uvicorn.Server):
 
     def run_alone(self) -> None:
         """Run as all that this process does."""
-        torch.set_num_threads(1)  # which `repeatable` then leaves as it is, in whatever thread
         gc.freeze()  # or a request now and then waits while all of torch's objects are traced
         logger.info("Listening on %s", self.url)
         self.run()

@@ -46,6 +46,12 @@ class AdverseNotice(BaseModel):
     effect: float
 
 
+class CellWarning(BaseModel):
+    party: str
+    feature: str
+    kind: str = Field(description="`unreadable`, `unknown` or `out-of-range`.")
+
+
 class ScoredId(BaseModel):
     id: str
     status: str = Field(description="`ok`, or `missing: ` and the parties that lack the row.")
@@ -56,6 +62,7 @@ class ScoredId(BaseModel):
     reasons: list[Reason] = []
     flagged: bool | None = Field(None, description="Only with a cut-off.")
     notices: list[AdverseNotice] = Field([], description="Only with a cut-off.")
+    warnings: list[CellWarning] = Field([], description="Cells that could not be used as given.")
 
 
 class ExplainResponse(BaseModel):

@@ -30,17 +30,18 @@ from flwr.supernode.main import create_app
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.start_client_internal import _insert_message
 
+from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.node.loop import answer_next
 from mivfl_flwr.party.node.runtime import RuntimeAPI, shorten_pauses
-from mivfl_flwr.party.state import EncodedRows
+from mivfl_flwr.party.state import PreparedRows
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port
 from tests.grid import Grid
 from tests.support import BRIEF, assert_same
 
 SECRET = b"known to the node alone"
-ROWS = (PartyData, EncodedRows)
+ROWS = (PartyData, PreparedRows, Batch)
 
 
 class SuperNode:

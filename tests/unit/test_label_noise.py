@@ -97,7 +97,7 @@ def test_true_labels_behind_the_same_noisy_ones_change_no_message(tmp_path, task
     def run(labels):
         federation.labels["y"] = labels
         job = federation.job(**BRIEF | settings)
-        job.state.model.id = "0" * 16
+        job.state.model.id, job.state.secret = "0" * 16, "00" * 32
         return job, job._labels.of(federation.labels["id"])
 
     replaced = run(truth)[1] == run(1 - truth)[1]

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,18 +12,16 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.locations import is_url
 from mivfl_flwr.config.reading import Reading
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.sources import Source, modified
+from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.contents import of_records
 from mivfl_flwr.io.tables.ids import SPREADSHEET_DIGITS, loosened, meant_by
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.party.data.base import opted_out
 from mivfl_flwr.party.data.tables import Flaw, TableData
 from mivfl_flwr.party.data.watching import WatchedFile
-from mivfl_flwr.party.data.wording import ReasonTexts
 from mivfl_flwr.party.drift import broken_columns
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.protocol import messages as m
 
 GivenRows = Sequence[Mapping[str, object]]
 GIVEN = "`rows`"  # what errors call the cells that came with a request
@@ -83,15 +80,6 @@ class FoundRows:
         )
 
 
-class KeptTexts(ReasonTexts):
-    """Wording that is read once, and then used for any of the party's rows."""
-
-    def about(self, table: TableData) -> ReasonTexts:
-        texts = copy(self)
-        texts._data = table
-        return texts
-
-
 class LiveTable:
     """A party's source, less those who have opted out. If `strict`, a broken file is refused."""
 
@@ -115,7 +103,6 @@ class LiveTable:
         listed = policy.opted_out if isinstance(policy.opted_out, Path) else None
         self._opt_outs = WatchedFile(listed, lambda: OptOuts(opted_out(policy, id_column, reading)))
         self._everyone, self._resting = everyone, (-math.inf, "")
-        self._texts: tuple[str | None, KeptTexts] | None = None
 
     def find(self, ids: Sequence[str], given: GivenRows = ()) -> FoundRows:
         """Look for IDs among the given rows first."""
@@ -138,22 +125,8 @@ class LiveTable:
             table.require_sound(encoders)
         table.encode(encoders, [])
 
-    def word(self, request: m.GetWording, encoders: list[Encoder], rows: FoundRows) -> m.Wording:
-        codes, texts = np.full((2, len(request.cited)), "", object)
-        for table, places in rows.by_table([request.ids[row] for row in request.cited[:, 0]]):
-            own = m.GetWording(ids=request.ids, cited=request.cited[places])
-            wording = self._reason_texts().about(table).word(own, encoders)
-            codes[places], texts[places] = wording.codes, wording.texts
-        return m.Wording(codes=codes.tolist(), texts=texts.tolist())
-
-    def is_worded(self) -> bool:
-        return bool(self._reading.reasons and self._reason_texts())
-
-    def _reason_texts(self) -> KeptTexts:
-        date = modified(self._reading.reasons)
-        if self._texts is None or self._texts[0] != date:
-            self._texts = date, KeptTexts(self._stored([]))
-        return self._texts[1]
+    def has(self, column: str) -> bool:
+        return self._stored(["0"]).has(column)
 
     def _stored(self, ids: Sequence[str]) -> TableData:
         if not is_url(self._source):

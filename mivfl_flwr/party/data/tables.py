@@ -128,7 +128,7 @@ class TableData(PartyData[list[Encoder]]):
                     values := self._values(encoder, batch),
                     encoder.special,
                     min(binning.most_knots, most or binning.most_knots),
-                    piles=encoder.name not in directed,  # a pile keeps its place in the order
+                    guess=encoder.name not in directed,  # piles and rare values keep their order
                 )
                 encoder.bins.direction = directed.get(encoder.name, 0)
                 encoder.profile = Profile.of(values, encoder.unseen(values))
@@ -150,15 +150,6 @@ class TableData(PartyData[list[Encoder]]):
             for choice, sign in (("increasing", 1), ("decreasing", -1))
             for name in getattr(self.reading, choice)
         }
-
-    def cases(self, encoder: Encoder, ids: Sequence[str]) -> NDArray[np.float64]:
-        """Return 1 where a cell is high or a category, -1 where it is low, and NaN for no value."""
-        parsed = self._columns.read(encoder, self._batch(ids))
-        if not isinstance(encoder, Numeric):
-            return np.where(_is_missing(encoder, parsed), np.nan, 1)
-        values = parsed.numbers
-        high = (values > encoder.median) | (values > encoder.mean) & (values == encoder.median)
-        return np.where(np.isnan(values) | np.isin(values, encoder.special), np.nan, 2.0 * high - 1)
 
     def drift(self, encoders: list[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
         """Sum up how each column differs, in these rows, from training."""

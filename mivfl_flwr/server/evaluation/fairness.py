@@ -14,7 +14,7 @@ from mivfl_flwr.server.evaluation.evidence import Metrics
 from mivfl_flwr.server.labels.target import Target
 
 FEWEST_ROWS = 30  # in the group that the others are compared with, if any has so many
-FOUR_FIFTHS = 1.25
+FOUR_FIFTHS = 0.8
 MORE_OFTEN, MOST_REASONS = 0.05, 5  # of a group's rows, and reasons that are listed for it
 
 
@@ -47,18 +47,23 @@ def measure(rows: ScoredOutcomes, groups: NDArray[Any]) -> dict[str, Metrics]:
 
 
 def warnings(fairness: dict[str, dict[str, Metrics]]) -> list[Note]:
-    """Warn of a group that is surely flagged over 1.25 times as often as the best-treated one."""
-    return [
-        warning(
-            "fairness",
-            f"rows with {column!r} = {group!r} are flagged {found['ratio']:.2f} times as often "
-            "as the best-treated group.",
-            column=column,
-        )
-        for column, groups in fairness.items()
-        for group, found in groups.items()
-        if (found["intervals"].get("ratio") or [0])[0] > FOUR_FIFTHS and found["ratio"]
-    ]
+    """Warn of a group that is approved under four fifths as often as the best-treated one.
+
+    Where few are flagged, that cannot happen, so a group that is surely flagged more is named too.
+    """
+    notes = []
+    for column, groups in fairness.items():
+        for group, found in groups.items():
+            approved, flagged = (found["intervals"].get(n) for n in ("approval_ratio", "ratio"))
+            if approved and approved[1] < 1 and found["approval_ratio"] < FOUR_FIFTHS:
+                said = f"approved {found['approval_ratio']:.2f}"
+            elif flagged and flagged[0] > 1 / FOUR_FIFTHS and found["ratio"]:
+                said = f"flagged {found['ratio']:.2f}"
+            else:
+                continue
+            text = f"rows with {column!r} = {group!r} are {said} times as often as the best-treated"
+            notes.append(warning("fairness", f"{text} group.", column=column))
+    return notes
 
 
 def _scores(rows: ScoredOutcomes, own: NDArray[np.bool_]) -> Metrics:
@@ -99,14 +104,14 @@ def _add_rates(
     best = min(large, key=lambda group: found[group]["flagged_share"])
     least, lowest = found[best]["flagged_share"], np.concatenate(draws[best, "flagged_share"])
     for group, member in members.items():
-        ratios = np.concatenate(draws[group, "flagged_share"]) / np.where(
-            lowest > 0, lowest, np.nan
-        )
+        now, drawn = found[group]["flagged_share"], np.concatenate(draws[group, "flagged_share"])
+        for name, turn in (("ratio", 0), ("approval_ratio", 1)):
+            found[group][name] = abs(turn - now) / abs(turn - least) if least != turn else None
+            ratios = abs(turn - drawn) / np.where(lowest != turn, abs(turn - lowest), np.nan)
+            found[group]["intervals"][name] = scoring.interval(ratios)
         table = confusion_matrix(
             bad[member], flagged[member], labels=[False, True], sample_weight=rows.weights[member]
         )
-        found[group]["ratio"] = found[group]["flagged_share"] / least if least else None
-        found[group]["intervals"]["ratio"] = scoring.interval(ratios)
         found[group] |= {"best_treated": group == best, "confusion": table.tolist()}
 
 

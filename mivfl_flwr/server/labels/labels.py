@@ -35,6 +35,7 @@ FEWEST_ROWS = 20
 MOST_CLASSES = 1000
 MOST_CODES = 12  # whole numbers with more distinct values than this are amounts
 YES = frozenset({"yes", "y", "true", "t", "positive", "pos"})
+ADVERSE = frozenset({"bad", "default", "defaulted", "fraud", "charged off", "delinquent"})
 
 
 class Labels:
@@ -222,7 +223,8 @@ class Labels:
             raise MIVFLError(f"{self._where} has no class {wanted!r}. It has {classes}.")
         if _all_numbers(classes):
             return classes[1]
-        return next((name for name in reversed(classes) if name.casefold() in YES), None)
+        named = (name for words in (YES, ADVERSE) for name in classes if name.casefold() in words)
+        return next(named, None)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.crypto.matching import POINT
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
-from mivfl_flwr.notes import Note, info, warning
+from mivfl_flwr.notes import Note, info
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import terms
 from mivfl_flwr.server.likeness import COPY, Likeness, count_bands
@@ -118,6 +118,10 @@ class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
             muted = [mute or owners[i] != owners[keepers[i]] for i, mute in enumerate(muted)]
         elif model.for_absence:  # a copy stands in where its keeper's party lacks the row
             muted = [mute and owners[i] == owners[keepers[i]] for i, mute in enumerate(muted)]
+        barred = likeness.close()[: len(owners), len(owners) :].sum(1)
+        muted = [bool(mute or barred[i] or barred[keepers[i]]) for i, mute in enumerate(muted)]
+        if all(muted):
+            raise MIVFLError("Every column is excluded, or a copy of one that is.")
         names = [(owners[i], features[i].group or features[i].name) for i in keepers]
         leads: dict[tuple[str, str], int] = {}
         model.columns = [
@@ -179,7 +183,7 @@ def _check_exclusions(model: ServerModel, replies: Mapping[str, m.Prepared]) -> 
 def _exclusion_notes(
     replies: Mapping[str, m.Prepared], owners: Sequence[str], likeness: Likeness
 ) -> list[Note]:
-    """Say where exclusions matched, and warn of the copies that stay in the model."""
+    """Say where exclusions matched, and which copies go with them."""
     notes = [
         info("excluded", f"Excluded: {', '.join(map(repr, reply.excluded))}.", party=party)
         for party, reply in replies.items()
@@ -189,10 +193,10 @@ def _exclusion_notes(
     for kept, place in np.argwhere(likeness.close()[: len(owners), len(owners) :]):
         (party, gone), name = excluded[place], likeness.features[kept].name
         text = (
-            f"column {name!r} says the same as {gone.name!r} at party {party!r}, which is "
-            "excluded, and it stays in the model. Exclude it too."
+            f"Column {name!r} says the same as {gone.name!r} at party {party!r}, which is "
+            "excluded, so it is left out too."
         )
-        notes.append(warning("excluded", text, party=owners[kept], column=name))
+        notes.append(info("excluded", text, party=owners[kept], column=name))
     return notes
 
 

@@ -19,3 +19,6 @@ class LinearLearner(Learner):
         if isinstance(request, m.GetScores):
             return m.Scores(scores=abs(effects), totals=abs(effects).sum(1))
         return m.Effects(effects=effects * request.mask, outputs={})
+
+    def logits(self, model):
+        return lambda inputs: inputs @ model.networks[m.ALL]["slopes"]

@@ -22,6 +22,7 @@ from mivfl_flwr.methods.networks.layers import (
 from mivfl_flwr.methods.networks.rows import Rows
 from mivfl_flwr.methods.networks.tensors import aside, loaded, repeatable
 from mivfl_flwr.methods.networks.vision import ImagePredictor
+from mivfl_flwr.own_parts import Body
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import PartyModel

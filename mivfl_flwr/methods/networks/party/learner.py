@@ -18,6 +18,7 @@ from mivfl_flwr.methods.networks.party.builder import NetworkBuilder
 from mivfl_flwr.methods.networks.party.texts import TextBuilder
 from mivfl_flwr.methods.networks.rows import Rows
 from mivfl_flwr.methods.networks.tensors import assigned_device, repeatable, weights_of
+from mivfl_flwr.party.curves import Logits
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -89,6 +90,11 @@ class NetworkLearner(Learner):
                 case m.GetEffects():
                     return explaining.chosen_effects(request, builder, rows)
         raise MIVFLError(f"Its method has no step {request.kind!r}.")
+
+    def logits(self, model: PartyModel) -> Logits:
+        builder = self.builder(model)
+        predictor = builder.without_contrasts().eval()
+        return lambda inputs: builder.rows(inputs).outputs(predictor)[:, : model.logits].numpy()
 
     @cached_property
     def _finished(self) -> dict[str, NetworkBuilder]:

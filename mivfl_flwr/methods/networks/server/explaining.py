@@ -59,6 +59,7 @@ class Predict(NetworkStage[m.Outputs]):
             explained.outputs = {p: h.numpy() for p, h in zip(model.parties, outputs, strict=True)}
         explained.logits[m.ALL] += absence.logits(model, explained)
         explained.drift = {party: reply.drift for party, reply in replies.items()}
+        explained.flaws = {party: reply.flaws for party, reply in replies.items()}
         return True
 
 

@@ -61,7 +61,7 @@ class SelectAdverse(NetworkStage[m.Scores]):
 
 
 class WordNotices(NetworkStage[m.Wording]):
-    """Only a party with wording of its own is asked about any reason."""
+    """Only a party with a table is asked about any reason."""
 
     title = "Wording the notices"
     reply = m.Wording

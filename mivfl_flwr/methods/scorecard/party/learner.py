@@ -13,7 +13,8 @@ from mivfl_flwr.methods.scorecard.party import leaks, reasons
 from mivfl_flwr.methods.scorecard.queries import Queries
 from mivfl_flwr.models import additive, links
 from mivfl_flwr.models.bins import UNKNOWN
-from mivfl_flwr.models.points import Points, to_points
+from mivfl_flwr.models.points import POINT, Points, to_points
+from mivfl_flwr.party.curves import Logits
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -26,7 +27,7 @@ DAMAGED = 1000  # times the rows and the noise: a sum so large has had the wrong
 
 
 class ScorecardLearner(Learner):
-    keeps_directions = True
+    keeps_directions = in_points = True
 
     def admit(self, policy: Policy, kind: str) -> None:
         if kind != "a table" or self.network:
@@ -70,13 +71,12 @@ class ScorecardLearner(Learner):
     def explain(
         self, request: m.ExplainingRequest, model: PartyModel, inputs: NDArray[Any]
     ) -> m.Reply:
-        points = cell_points(model, inputs)
-        match request:
-            case m.GetPoints():
-                return reasons.answer(request, model, points)
-            case m.GetShortfalls():
-                return reasons.shortfalls(request, model, points)
-        raise MIVFLError(f"Its method has no step {request.kind!r}.")
+        if not isinstance(request, m.GetPoints):
+            raise MIVFLError(f"Its method has no step {request.kind!r}.")
+        return reasons.answer(request, model, cell_points(model, inputs))
+
+    def logits(self, model: PartyModel) -> Logits:
+        return lambda inputs: POINT * cell_points(model, inputs).sum(1)
 
 
 def _sum_pads(request: m.SumPads, model: PartyModel, asked: Queries) -> m.PadSums:
@@ -128,7 +128,7 @@ def _step(
     else:
         whole = _with_noise(model, request, basis.matrix(unmuted(model, inputs)) @ weights)
     masked = masks.mask(whole, model.party, model.keys.pair_keys, request.masking.nonce)
-    notes = [] if request.number else leaks.notes(model, asked, residuals, request)
+    notes = leaks.notes(model, asked, residuals, request)
     return m.MaskedLogits(masked=masked, notes=notes)
 
 
@@ -138,7 +138,8 @@ def _mask(model: PartyModel, receipt: str) -> Key:
 
 
 def unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
-    return np.where(np.isin(np.arange(inputs.shape[1]), model.muted), np.float32(UNKNOWN), inputs)
+    muted = np.isin(np.arange(inputs.shape[1]), model.muted) if model.muted else None
+    return inputs if muted is None else np.where(muted, np.float32(UNKNOWN), inputs)
 
 
 def cell_points(model: PartyModel, inputs: NDArray[Any]) -> Points:

@@ -63,6 +63,7 @@ class SumPoints(Stage[m.Points]):
         total = self.summing(state).total(reply.masked for reply in replies.values())
         explained.logits[m.ALL] = model.base + POINT * total + absence.logits(model, explained)
         explained.drift = {party: reply.drift for party, reply in replies.items()}
+        explained.flaws = {party: reply.flaws for party, reply in replies.items()}
         self._choose(state, Named.of(model, explained, {p: r.reasons for p, r in replies.items()}))
         if model.cutoff:
             named = Named.of(

@@ -1,0 +1,42 @@
+"""Choose which of its reasons a party names, by their points."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mivfl_flwr.models.points import Points, to_points
+from mivfl_flwr.party.curves import Curve
+from mivfl_flwr.protocol import messages as m
+
+
+def by_slot(points: Points, slots: list[int]) -> Points:
+    """Add up the points (n, d, C) of the features that make one reason: (n, S, C)."""
+    if slots == [*range(len(slots))]:
+        return points
+    totals = np.zeros((len(points), max(slots) + 1, points.shape[2]), np.int64)
+    for feature, slot in enumerate(slots):
+        if slot >= 0:
+            totals[:, slot] += points[:, feature]
+    return totals
+
+
+def largest(points: Points, sizes: Points, most: int, least: int) -> m.Reasons:
+    """Name each row's `most` largest of the slots (n, S) whose size is `least` or more."""
+    slots = np.argsort(-sizes, 1, kind="stable")[:, :most]
+    named = np.take_along_axis(sizes, slots, 1) >= least
+    own = np.take_along_axis(points, slots[..., None], 1) * named[..., None]
+    return m.Reasons(slots=np.where(named, slots, -1).astype(np.int32), points=own.astype(np.int32))
+
+
+def shortfalls(slots: list[int], curves: Sequence[Curve], inputs: NDArray[Any]) -> m.Shortfalls:
+    """Name each row's reason that is furthest from its best points. Only columns have such."""
+    points = np.zeros((len(inputs), len(slots), 1), np.int64)
+    best = np.zeros((1, len(slots), 1), np.int64)
+    for feature, curve in enumerate(curves):
+        points[:, feature, 0] = to_points(curve.at(curve.places(inputs)))
+        best[:, feature] = to_points(curve.effects.min())
+    gaps = by_slot(points - best, slots)[..., 0]
+    reasons = largest(by_slot(points, slots), gaps, 1, 0)
+    return m.Shortfalls(reasons=reasons, shortfalls=gaps.max(1, initial=0))
