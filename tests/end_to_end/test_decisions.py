@@ -10,6 +10,7 @@ from sklearn import metrics
 import mivfl
 from mivfl.cli import main as cli
 from mivfl_flwr import MIVFLError, Reading, Settings
+from mivfl_flwr.models.points import POINT
 from tests.support import BRIEF, Federation, coin, lenders, noise, read
 
 METHODS = {
@@ -114,7 +115,7 @@ def test_each_flagged_row_has_its_adverse_reasons_in_its_partys_words(run):
     texts = notices.groupby(["feature", notices["debt"].isna()])["text"].agg(set)
     assert texts["debt"].to_dict() == {False: {"Debts are high"}, True: {"No debts were stated"}}
     assert "Little is put aside" in texts["buffers", False]
-    assert texts["score", False] == {"score"}
+    assert texts["score", False] == {"score is low"}
     assert set(notices.query("feature == 'debt'")["code"]) == {"D1"}
 
     tables = {party: folder / f"{party}.csv" for party in ("bank", "bureau")}
@@ -123,7 +124,9 @@ def test_each_flagged_row_has_its_adverse_reasons_in_its_partys_words(run):
     )
     cited = notices.merge(adverse, on=["id", "feature"])
     least = (adverse.groupby("id")["effect"].transform("max") / 10).clip(lower=0.1)
-    assert len(cited) == len(notices) == pytest.approx((adverse["effect"] >= least).sum(), abs=3)
+    least = 4.5 * POINT if mivfl.load(folder / "run").metrics["method"] == "scorecard" else least
+    principal = adverse[(adverse["effect"] >= least) | (adverse["rank"] == 1)]
+    assert len(cited) == len(notices) == pytest.approx(len(principal), abs=3)
     assert cited.groupby("id")["effect"].is_monotonic_decreasing.all()
 
 

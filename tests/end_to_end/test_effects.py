@@ -30,6 +30,14 @@ def verdicts(result, classes):
     return pd.Series(logit(np.clip(chances, 1e-14, 1 - 1e-14)), classes.index)
 
 
+def at_average_points(result, classes):
+    """A scorecard's effect is against a column's average points, so logits are averaged first."""
+    logs = np.log(result.predictions.set_index("id").filter(like="p_"))
+    chances = np.exp(logs.groupby(lambda id_: id_.split("/")[0]).mean())
+    chances = chances.div(chances.sum(axis=1), axis=0)
+    return pd.Series(logit([chances.at[i, f"p_{c}"] for i, c in classes.items()]), classes.index)
+
+
 def rescored(model, tables, ids, classes):
     """Return every column's true effects: (ids, features)."""
     now, effects = verdicts(model.explain(tables, ids=ids), classes), {}
@@ -51,8 +59,11 @@ def rescored(model, tables, ids, classes):
                 if classes is None
                 else pd.concat(classes.rename(lambda id_, i=i: f"{id_}/{i}") for i in range(12))
             )
-            then = verdicts(model.explain(copies, k=1), wanted)
-            effects[name] = now - then.groupby(lambda id_: id_.split("/")[0]).mean()
+            result = model.explain(copies, k=1, strict=False)
+            then = verdicts(result, wanted).groupby(lambda id_: id_.split("/")[0]).mean()
+            if model.metrics["method"] == "scorecard":
+                then = at_average_points(result, classes)
+            effects[name] = now - then
     return pd.DataFrame(effects)
 
 
@@ -87,12 +98,12 @@ def test_large_effects_have_the_sign_that_rescoring_gives(method, task, toward):
     true = rescored(model, federation.tables, rows.index, explained).stack()
     result = model.explain(federation.tables, ids=rows.index, toward=toward)
     told = result.explanations.set_index(["id", "feature"])["effect"]
-    true = true[told.index]
-    large = (true.abs() > 1) & (told.abs() > 1)
+    given = told.reindex(true.index, fill_value=0)
+    turned = -1 if toward in ("0", "lower") else 1
+    large = true.abs() > 1 if toward is None else turned * true > 1
     assert large.sum() > 20
-    assert (true * told > 0)[large].mean() > 0.97
-    if method != "scorecard":  # whose baseline with several classes is the average points
-        assert (true - told).abs().quantile(0.9) < 0.25
+    assert (given / true > 0.5)[large].mean() > 0.97
+    assert (true[told.index] - told).abs().quantile(0.9) < 0.25
     sums = result.predictions.set_index("id").eval("base + other") + told.groupby(
         "id"
     ).sum().reindex(rows.index, fill_value=0)

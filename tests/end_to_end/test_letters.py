@@ -81,7 +81,7 @@ def test_500_notices_agree_with_the_parties_own_tables_of_points(tmp_path, comma
         logit(flagged["p_1"])
     )
     cells = federation.tables["bank"].merge(federation.tables["bureau"]).set_index("id")
-    notices = {id_: own for id_, own in model.notices.groupby("id")}
+    notices = dict([*model.notices.groupby("id")])
     for id_, own in points.iterrows():
         row, cited = cells.loc[id_], own[own >= 5].sort_values(ascending=False, kind="stable")[:4]
         words = {

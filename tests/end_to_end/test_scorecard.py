@@ -52,7 +52,7 @@ def test_an_effect_is_what_rescoring_with_other_peoples_values_takes_away(card):
     others = [
         logit(
             model.explain(
-                federation.tables | {"bank": bank.assign(debt=value)}, ids=ids
+                federation.tables | {"bank": bank.assign(debt=value)}, ids=ids, strict=False
             ).predictions["p_default"]
         )
         for value in bank["debt"].quantile(np.arange(0.5, 10) / 10)

@@ -13,7 +13,6 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks import game
 from mivfl_flwr.methods.networks.gains import Background
 from mivfl_flwr.methods.networks.layers import (
-    Body,
     Explainer,
     OwnPredictor,
     Suppressor,
