@@ -67,6 +67,7 @@ def _warnings(
     known, profile, kind = values[~np.isnan(values)], encoder.profile, BROKEN
     then, chance = encoder.missing_share, 1 / len(values) + 1 / (encoder.rows or math.inf)
     rise, noise = found.missing - then, 3 * math.sqrt(then * (1 - then) * chance)
+    amounts = encoder if isinstance(encoder, Numeric) and not encoder.dates else None
     missing = f"is missing in {found.missing:.0%} of the rows, against {then:.0%}"
     if rise > GONE_MISSING + noise or (found.missing == 1 and then ** (1 / chance) < NO_CHANCE):
         way, figure = "is missing far more often than", missing
@@ -75,7 +76,7 @@ def _warnings(
         figure = f"has {found.unseen:.0%} of its cells in categories or ranges that were not"
     elif profile and profile.chance_of_constant(known, encoder.rows) < NO_CHANCE:
         way = figure = "has a single value, where it varied"
-    elif profile and isinstance(encoder, Numeric) and not encoder.dates and profile.dwarfs(known):
+    elif profile and amounts and profile.dwarfs(known, amounts.codes):
         way = figure = "varies far less, as if in another unit, than"
     elif -rise > GONE_MISSING + noise:
         kind, way, figure = "drift", "is missing far less often than", missing

@@ -27,6 +27,7 @@ def _checkpoint_1(state: dict[str, Any]) -> None:
 def _checkpoint_2(state: dict[str, Any]) -> None:
     """A scorecard's protocol has changed, so its job goes back to the start."""
     model = state["model"]
+    model["settings"]["strict"] = model["settings"].get("strict") or None
     if model["settings"]["method"] == "scorecard":
         state.clear()
         state["model"] = model

@@ -97,6 +97,8 @@ class ServerModel(Stored):
     def migrate(cls, fields: dict[str, Any], version: int) -> None:
         if version == 2 and fields["settings"]["method"] == "scorecard":
             fields["settings"]["min_points"] = 0  # it named all, unless a policy now says otherwise
+        if version == 2 and not fields["settings"].get("strict"):
+            fields["settings"]["strict"] = None  # false was the default, and no choice
 
     @property
     def width(self) -> int:

@@ -91,6 +91,43 @@ def test_only_the_ids_that_are_asked_for_are_read(url, execute, kind, stored, id
     assert look_up(url, "id", others, reading).ids("id") == []
 
 
+def test_an_id_that_is_stored_with_padding_is_found(url, execute):
+    execute("create table padded (id char(6))", "insert into padded values ('A7    ')")
+    assert look_up(url, "id", ["A7"], Reading(table="padded")).ids("id") == ["A7"]
+
+
+@pytest.mark.parametrize("key", ["a", "a,b"])
+def test_a_look_up_binds_under_999_parameters(url, execute, key):
+    name, counts = f"many{len(key)}", []
+    ids = ["|".join([str(1000 + i)] * len(key.split(","))) for i in range(1000)]
+    execute(
+        f"create table {name} (a char(8), b char(8))", f"insert into {name} values ('1999', '1999')"
+    )
+
+    def count(connection, cursor, statement, parameters, *_):
+        counts.append(len(parameters))
+
+    sql.event.listen(sql.Engine, "before_cursor_execute", count)
+    try:
+        assert look_up(url, key, ids, Reading(table=name)).ids(key) == ids[-1:]
+    finally:
+        sql.event.remove(sql.Engine, "before_cursor_execute", count)
+    assert 100 < max(counts) < 999
+
+
+@pytest.mark.parametrize("client", ["latin1", "utf8"])
+def test_an_id_that_latin1_cannot_hold_spoils_no_other(url, engine, client):
+    if engine.name == "sqlite":
+        pytest.skip("SQLite holds any character")
+    with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+        connection.exec_driver_sql(f"create database {client} encoding latin1 template template0")
+    western = f"{url.removesuffix('postgres')}{client}?client_encoding={client}"
+    with sql.create_engine(western, poolclass=sql.NullPool).begin() as connection:
+        connection.exec_driver_sql("create table t as select * from (values ('é1'), ('A2')) t(id)")
+    found = look_up(western, "id", ["Ł3", "é1", "上4", "A2"], Reading(table="t"))
+    assert sorted(found.ids("id")) == ["A2", "é1"]
+
+
 @pytest.mark.parametrize("batch", [1, 2, 200])
 def test_a_key_of_two_columns_is_looked_up(url, execute, monkeypatch, batch):
     monkeypatch.setattr(lookup, "BATCH", batch)

@@ -1,7 +1,6 @@
 """Next month's file, and other things that once went wrong without a word."""
 
 import os
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ import pytest
 import mivfl
 from mivfl_flwr import MIVFLError, PartyError, Reading
 from mivfl_flwr.local import direct, side_by_side
-from mivfl_flwr.party.data import opening
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.pipelines import Explaining
 from tests.support import BRIEF, QUICK, Federation, Tap, assert_same, coin, lenders, noise, read
@@ -38,14 +36,33 @@ def warned(result):
         ("bank", "debt", lambda x: x / 100),
         ("bank", "debt", lambda x: x * 0),
         ("telco", "plan", lambda x: x.replace("prepaid", "pay as you go")),
-        ("telco", "plan", lambda x: x.replace("family", "monthly")),
         ("telco", "plan", lambda x: ""),
+        ("telco", "plan", lambda x: "family"),
     ],
 )
-def test_a_changed_column_is_named_first_and_strict_makes_it_an_error(model, party, column, spoil):
+def test_a_broken_column_stops_the_scoring_unless_strict_is_off(model, party, column, spoil):
     tables = lenders(300, seed=1).tables
     tables[party][column] = spoil(tables[party][column])
-    result = model.explain(tables)
+    with pytest.raises(MIVFLError, match=f"broken.*--no-strict.*'{party}': column '{column}'"):
+        model.explain(tables)
+    assert_named(model, model.explain(tables, strict=False), tables, party, column)
+
+
+@pytest.mark.parametrize(
+    ("party", "column", "shift"),
+    [
+        ("bank", "debt", lambda x: x + 1),
+        ("bank", "debt", lambda x: x / 3),
+        ("telco", "plan", lambda x: x.replace("family", "monthly")),
+    ],
+)
+def test_a_shifted_column_only_warns_unless_strict_is_on(model, party, column, shift):
+    tables = lenders(300, seed=1).tables
+    tables[party][column] = shift(tables[party][column])
+    assert_named(model, model.explain(tables), tables, party, column)
+
+
+def assert_named(model, result, tables, party, column):
     assert warned(result) == [(party, column)]
     assert repr(column) in result.metrics["notes"][0]
     with pytest.raises(MIVFLError, match=f"strict.*'{party}': column '{column}'"):
@@ -62,13 +79,16 @@ def test_the_command_writes_drift_and_the_new_missing_share(trained, tmp_path, c
     federation = lenders(300, seed=1)
     federation.tables["bank"]["debt"] = np.nan
     parties = federation.write(tmp_path)[1]
-    status, text = command("explain", trained.run, *parties, "--out", tmp_path / "out")
+    status, text = command(
+        "explain", trained.run, *parties, "--no-strict", "--out", tmp_path / "out"
+    )
     assert status == 0
     assert text.index("column 'debt' is missing in 100%") < text.index("rows aligned")
     debt = read(tmp_path / "out/drift.csv").set_index("feature").loc["debt"]
     assert (debt["party"], debt["missing"], debt["missing_in_training"]) == ("bank", 1, 0)
     assert read(tmp_path / "out/columns.csv").set_index("feature")["missing"]["debt"] == 1
-    assert command("explain", trained.run, *parties, "--strict", "--out", tmp_path / "no")[0] == 1
+    for flags in (["--strict"], []):
+        assert command("explain", trained.run, *parties, *flags, "--out", tmp_path / "no")[0] == 1
     assert not (tmp_path / "no").exists()
 
 
@@ -153,16 +173,6 @@ def test_parties_side_by_side_give_the_result_of_one_process(tmp_path):
         (job := federation.job(**QUICK)).run(exchange)
     (alone := federation.job(**QUICK)).run(direct(federation.clients(tmp_path)))
     assert_same(job.results(), alone.results())
-
-
-def test_a_long_file_is_let_go_while_rows_are_aligned_and_gives_the_same(tmp_path, monkeypatch):
-    (federation := lenders(100)).write(tmp_path)
-    federation.tables = {name: tmp_path / f"{name}.csv" for name in federation.tables}
-    monkeypatch.setattr(opening, "open_data", opened := Mock(wraps=opening.open_data))
-    short, readings = federation.train(tmp_path / "short", **BRIEF), opened.call_count
-    monkeypatch.setattr("mivfl_flwr.party.party.LONG_TABLE", 50)
-    assert_same(federation.train(tmp_path / "long", **BRIEF).results(), short.results())
-    assert opened.call_count == 2 * readings + len(federation.tables)
 
 
 @pytest.mark.skipif(

@@ -97,7 +97,7 @@ def test_a_column_that_gives_the_label_away_draws_a_warning(tmp_path, settings):
 def test_outliers_infinities_and_unseen_categories_do_no_harm(tmp_path):
     federation = lenders()
     federation.tables["bank"].iloc[20:26, 0] = [np.inf, -np.inf, 1e300, 1e12, -1e12, 1e9]
-    job = federation.train(tmp_path, masked_rounds=1)
+    job = federation.train(tmp_path, masked_rounds=1, strict=False)
     assert job.results().metrics["test"]["all_features"]["auroc"] > 0.87
     federation.tables["telco"]["plan"] = "brand new"
     later = federation.explain(tmp_path, job.state.model)

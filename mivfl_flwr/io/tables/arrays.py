@@ -78,7 +78,8 @@ def as_floats(column: pa.ChunkedArray) -> NDArray[Any]:
     if not types.is_temporal(column.type):
         return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
     unit = pa.timestamp("us") if is_date(column.type) else pa.duration("us")
-    return as_floats(column.cast(unit, safe=False).cast(pa.int64())) / _MICROSECONDS_A_DAY
+    microseconds = as_floats(column.cast(unit, safe=False).cast(pa.int64()))
+    return np.asarray(microseconds / _MICROSECONDS_A_DAY)
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

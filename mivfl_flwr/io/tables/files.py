@@ -58,9 +58,9 @@ def _folder(folder: Path, reading: Reading, key: str | None) -> Contents:
     measured, rows, size = {}, 0, 0
     for number, path in enumerate(_parts(folder), 1):
         name = f"Part {number} of {folder}"  # its path may hold a partition's cells
-        part = measured[path] = _measure(path, name, reading, key)
-        limits.check_shape(folder, rows := rows + part.rows, part.columns)
-        limits.check(folder, "bytes once decompressed", size := size + part.size)
+        file = measured[path] = _measure(path, name, reading, key)
+        limits.check_shape(folder, rows := rows + file.rows, file.columns)
+        limits.check(folder, "bytes once decompressed", size := size + file.size)
     parts = [_with_partitions(p.load(), path.relative_to(folder)) for path, p in measured.items()]
     names, sizes = parts[0].names, [len(part.lines) for part in parts]
     described = [*parts[0].format, f"{len(parts)} part(s)"]

@@ -37,7 +37,7 @@ _MONTH = {n[:size]: i for i, n in enumerate(_MONTHS.split(), 1) for size in (3, 
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
 _TIME = re.compile(
-    r"""(?:[t ,]+|(?<=\d{4}):) (\d\d?):(\d\d) (?::(\d\d(?:\.\d+)?))? \ ?([ap]m)?
+    r"""(?:[t ,]+|(?<=\d{4}):) (\d\d?):(\d\d) (?::(\d\d(?:\.\d+)?))? \ ?([ap]m\b)?
     \ ?(?P<zone> [a-z]{1,5} | [a-z]+(?:/[a-z_-]+)+ )?
     \ ?(?: (?P<hours>[+-]\d\d?) :? (?P<minutes>\d\d)? )?
     (?: \ ?[(\[][a-z/_ -]+[)\]] | \ [a-z]{3,5} )?    # the name of a zone whose offset was given

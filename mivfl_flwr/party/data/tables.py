@@ -212,7 +212,8 @@ class TableData(PartyData[list[Encoder]]):
         """Say which columns hold cells, in these rows, that their encoders cannot read."""
         batch, notes = self._batch(ids), []
         for encoder in encoders:
-            if not (count := np.count_nonzero(faults := self._columns.read(encoder, batch).faults)):
+            faults = self._columns.read(encoder, batch).faults
+            if not (count := int(np.count_nonzero(faults))):
                 continue
             lines = self._table.lines[batch.rows]
             if GARBLED in faults:

@@ -166,7 +166,11 @@ class Numeric(ColumnEncoder):
 
     def unseen(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Mark the values far outside training's range."""
-        outside = (values < self.low) | (values > self.high)
+        low, high = self.low, self.high
+        if self.bins and len(self.bins.codes) and len(knots := self.bins.knots) > 1:
+            reach = 2 * (knots[-1] - knots[0])  # a code such as 99999999 has stretched the range
+            low, high = max(low, knots[0] - reach), min(high, knots[-1] + reach)
+        outside = (values < low) | (values > high)
         return outside & ~np.isin(values, self.codes) if outside.any() else outside
 
     def amounts(self) -> NDArray[np.float64]:

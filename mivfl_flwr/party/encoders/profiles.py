@@ -3,7 +3,7 @@
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mivfl_flwr.records import Array, Record
 
@@ -47,12 +47,13 @@ class Profile(Record):
         share = self.shares[_bands(self.edges, known[:1])].item()
         return float(share ** min(len(known), trained or len(known))) if len(known) > BANDS else 1.0
 
-    def dwarfs(self, known: NDArray[np.float64]) -> bool:
-        """Whether most of these values lie in a small part of the span that most had."""
-        if len(self.edges) < BANDS / 2 or len(known) < 2 * BANDS:
+    def dwarfs(self, known: NDArray[np.float64], codes: ArrayLike) -> bool:
+        """Whether most of these amounts lie in a small part of the span that most had."""
+        edges, known = (some[~np.isin(some, codes)] for some in (self.edges, known))
+        if len(edges) < BANDS / 2 or len(known) < 2 * BANDS:
             return False
         low, high = np.quantile(known, [0.1, 0.9], method="nearest")
-        return bool(high < low + (self.edges[-2] - self.edges[1]) / NARROWED)
+        return bool(high < low + (edges[-2] - edges[1]) / NARROWED)
 
 
 def _bands(edges: NDArray[np.float64], known: NDArray[np.float64]) -> NDArray[np.intp]:

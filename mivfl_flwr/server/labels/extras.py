@@ -76,7 +76,7 @@ def _weights(table: Table, name: str, labelled: NDArray[np.bool_]) -> NDArray[np
             f"Column {name!r} of {table.name} must give each labelled row a weight of 0 or more. "
             f"Line {table.lines[bad][0]} does not."
         )
-    return np.nan_to_num(weights).astype(np.float64)
+    return np.asarray(np.nan_to_num(weights), np.float64)
 
 
 def _groups(table: Table, name: str) -> NDArray[Any]:

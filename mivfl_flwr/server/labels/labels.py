@@ -196,7 +196,7 @@ class Labels:
             )
         return split
 
-    def _interpret(self, cells: Cells, lines: NDArray[np.int64]) -> tuple[Task, NDArray[Any]]:
+    def _interpret(self, cells: Cells, lines: NDArray[Any]) -> tuple[Task, NDArray[Any]]:
         if not len(cells):
             raise MIVFLError(f"{self._where} is empty.")
         numbers = as_numbers(cells)
@@ -277,9 +277,8 @@ def _label_cells(
         values, words = (set(as_categories(some)) - {""} for some in (plain, cells))
         # Beside a few numbers with no zero among them, "none" is a class and not a gap.
         graded = words & {"none", "nil"} and "0" not in values and len(values) <= MOST_CODES
-        terms = (
-            column.parsed("numeric").notation.unit == DAYS and len(values) <= MOST_CODES
-        )  # "30 days"
+        # A few terms, such as "30 days", are classes too.
+        terms = len(values) <= MOST_CODES and column.parsed("numeric").notation.unit == DAYS
         if task == "regression" or (len(values) > 1 and not graded and not terms):
             cells = plain
     return cells, as_categories(cells) != ""
