@@ -15,7 +15,7 @@ from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.crypto import matching
 from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.sources import Source, modified
+from mivfl_flwr.io.sources import Source, modified, version_of
 from mivfl_flwr.io.tables.ids import commonest_shape
 from mivfl_flwr.own_parts import Body
 from mivfl_flwr.party.batches import Batch
@@ -128,7 +128,9 @@ class Party:
                 f"It has declared no data set {name!r} (it has {declared}). "
                 f"Its --node-config needs data-{name}='FILE'."
             )
-        if (key := (name, self.modified(name), self.policy.digest())) not in self._tables:
+        if (
+            key := (name, version_of(self.sources[name]), self.policy.digest())
+        ) not in self._tables:
             data = open_data(self.sources[name], self.id_column, self.reading, self.policy)
             self._tables = {key: data}
         return self._tables[key]

@@ -63,7 +63,9 @@ def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
     assert not (reasons[reasons.id.astype(int) % 5 == 0].party == "bureau").any()
     notices = read("march/notices.csv")
     assert set(notices.id) == set(scored.query("flagged == True").id)
-    assert {"Your debts are high", "Your recent bills are high", "score is low"} <= set(notices.text)
+    assert {"Your debts are high", "Your recent bills are high", "score is low"} <= set(
+        notices.text
+    )
     curve = read("bank-shapes/scorecard.csv").query("feature == 'debt' and kind == 'knot'")
     assert curve.points.is_monotonic_increasing
     assert curve.points.nunique() > 3
