@@ -119,13 +119,16 @@ def test_yes_and_no_read_alike_in_every_spelling(method):
             assert_same(other, first)
 
 
-def test_a_copy_of_an_excluded_column_draws_a_warning(tmp_path):
+def test_a_copy_of_an_excluded_column_is_left_out_and_named(tmp_path):
     federation = lenders(300)
     sex = pd.Series(np.random.default_rng(1).random(300) < 0.5, federation.labels["id"])
     federation.tables["bank"]["sex"] = np.where(sex[federation.tables["bank"]["id"]], "F", "M")
     federation.tables["telco"]["gender"] = sex[federation.tables["telco"]["id"]].to_numpy(int)
     results = federation.train(tmp_path, exclude="sex", **BRIEF).results()
-    assert warned(results) == [("telco", "gender")]
+    (note,) = (n for n in results.metrics["note_details"] if n["column"] == "gender")
+    assert note["party"] == "telco"
+    assert "same as 'sex' at party 'bank', which is excluded, so it is left out" in note["text"]
+    assert "gender" not in set(results.explanations["feature"])
     assert "Excluded: nothing" not in str(results.metrics["notes"])
 
 

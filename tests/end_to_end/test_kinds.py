@@ -176,7 +176,9 @@ def test_python_takes_bare_arrays_and_refuses_another_shape_or_kind_later():
     model = mivfl.train(labels, "y", {"a": colour}, id_column=None, **BRIEF)
     toward = model.explain({"a": colour}, toward="higher").explanations
     assert toward.effect.min() > 0
-    assert "another scale" in model.explain({"a": 255 * colour}).metrics["notes"][0]
+    with pytest.raises(MIVFLError, match="another scale"):
+        model.explain({"a": 255 * colour})
+    assert "another scale" in model.explain({"a": 255 * colour}, strict=False).metrics["notes"][0]
     with pytest.raises(PartyError, match=r"shape \(7, 6, 3\).*trained on \(7, 8, 3\)"):
         model.explain({"a": colour[..., :6]})
     with pytest.raises(PartyError, match="reads images, but it now has a table"):
