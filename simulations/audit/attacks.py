@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mivfl_flwr.notes import CHANGES
+from mivfl_flwr.party.data.changes import FEWEST_CHECKED
 from mivfl_flwr.party.data.tables import TableData
-from mivfl_flwr.party.drift import FEWEST_CHECKED, checks_of
+from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.encoders.columns import Encoder
 from simulations.audit import labels, views
 from simulations.audit.inference import Attacked, Matrix, informed_guess

@@ -17,9 +17,9 @@ from mivfl_flwr.io.tables.contents import of_records
 from mivfl_flwr.io.tables.ids import SPREADSHEET_DIGITS, loosened, meant_by
 from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.party.data.base import opted_out
+from mivfl_flwr.party.data.changes import broken_columns
 from mivfl_flwr.party.data.tables import Flaw, TableData
 from mivfl_flwr.party.data.watching import WatchedFile
-from mivfl_flwr.party.drift import broken_columns
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.policy import Policy
 
