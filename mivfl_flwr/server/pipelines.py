@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -40,7 +41,7 @@ from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 EMBEDDING = 4
-PART = 250_000  # rows of a long batch that are scored at a time
+PART = 500_000  # rows of a long batch that are scored at a time
 
 
 class Training(Job):
@@ -291,12 +292,13 @@ class Explaining(Job):
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
         rows = HeldRows(**state.alignment.where(state.alignment.used))
-        ends = np.linspace(0, len(rows.ids), 2 + len(rows.ids) // PART).astype(int)
+        count = max(1, math.ceil(len(rows.ids) / PART))
+        # Each part takes every count-th row. A stretch of a sorted file could look broken.
         state.explained, *self._waiting = (
             ExplainedRows(
                 ids=rows.ids[part], held=rows.among(part).held, toward=toward, away=state.away
             )
-            for part in map(slice, ends, ends[1:])
+            for part in (slice(first, None, count) for first in range(count))
         )
 
 

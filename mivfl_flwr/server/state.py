@@ -176,17 +176,19 @@ class ExplainedRows(HeldRows):
 
     @classmethod
     def joined(cls, parts: list["ExplainedRows"]) -> "ExplainedRows":
-        """Put the finished parts of a batch together. Their figures of drift are averaged."""
-        whole, starts = parts[0].model_copy(), np.cumsum([0, *(len(p.ids) for p in parts)])
-        for name in ("ids", "words"):
-            setattr(whole, name, [item for part in parts for item in getattr(part, name)])
+        """Interleave the finished parts of a batch. Their figures of drift are averaged."""
+        whole = parts[0].model_copy()
+        whole.ids = _interleaved([np.array(part.ids, object) for part in parts]).tolist()
         for name in ("slots", "given", "importances", "effects"):
-            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+            setattr(whole, name, _interleaved([getattr(part, name) for part in parts]))
         for name in ("held", "logits"):
             own = [getattr(part, name) for part in parts]
-            setattr(whole, name, {key: np.concatenate([o[key] for o in own]) for key in own[0]})
-        for part, start in zip(parts, starts, strict=False):
-            part.adverse.rows = part.adverse.rows + start
+            setattr(whole, name, {key: _interleaved([o[key] for o in own]) for key in own[0]})
+        words = [iter(part.words) for part in parts]
+        if any(part.words for part in parts):
+            whole.words = [next(words[row % len(parts)]) for row in np.nonzero(whole.given)[0]]
+        for first, part in enumerate(parts):
+            part.adverse.rows = first + len(parts) * part.adverse.rows
         whole.adverse = AdverseReasons.merged(*(part.adverse for part in parts))
         whole.drift = {
             party: [*map(_averaged, zip(*(p.drift[party] or own for p in parts), strict=True))]
@@ -194,6 +196,13 @@ class ExplainedRows(HeldRows):
             if own
         }
         return whole
+
+
+def _interleaved(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    whole = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+    for first, part in enumerate(parts):
+        whole[first :: len(parts)] = part
+    return whole
 
 
 def _averaged(figures: tuple[ColumnDrift, ...]) -> ColumnDrift:
