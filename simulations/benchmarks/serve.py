@@ -204,7 +204,7 @@ def _verdicts(replies: Sequence[Reply], expected: Results, victim: str) -> Itera
             yield "clear" if body.get("party") == victim else "unclear"
             continue
         (result,) = body["results"]
-        own, given = reasons[result["id"]], result["reasons"]
+        own, given = reasons.get(result["id"], expected.explanations[:0]), result["reasons"]
         numbers = [result["probabilities"]["1"], *(reason["effect"] for reason in given)]
         same = [reason["feature"] for reason in given] == list(own["feature"]) and np.allclose(
             numbers, [chances[result["id"]], *own["effect"]], atol=1e-5

@@ -21,7 +21,14 @@ from tests.support import BRIEF, lenders
 def test_every_method_answers_as_explain_does_to_many_clients_at_once(lending):
     bank = lending.serve_party("bank", reasons=lending.folder / "wording.csv")
     client, tables = lending.reach(bank=bank), lending.federation.tables
-    ids = [*IDS[:7], "c00001", "c00007", "nobody"]  # the last three are lacked by some or all
+    indebted = tables["bank"].nlargest(2, "debt")["id"]
+    ids = [
+        *IDS[:5],
+        *indebted,
+        "c00001",
+        "c00007",
+        "nobody",
+    ]  # the last three are lacked by some or all
     expected = lending.model.explain(tables, ids=ids)
     with ThreadPoolExecutor(16) as threads:
         singly = [found["results"][0] for found in threads.map(lambda i: ask(client, [i]), ids * 2)]

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from mivfl_flwr import MIVFLError
-from mivfl_flwr.serving.hosting import Address
 from tests.serving.answers import IDS, ask, statuses
 
 TOKEN = "0123456789abcdef"
@@ -39,7 +38,7 @@ def test_callers_need_the_token_or_a_certificate(lending):
 
 
 def test_neither_service_goes_beyond_loopback_without_tls_and_authentication(lending, monkeypatch):
-    monkeypatch.setattr(Address, "listen", lambda _: pytest.fail("It would have listened."))
+    monkeypatch.setattr("mivfl_flwr.serving.hosting.listen", lambda *_: pytest.fail("It listened."))
     (file := lending.folder / "token").write_text(TOKEN)
     tls = lending.identity("coordinator")
     for flags in ([], tls, [f"--token-file={file}"]):

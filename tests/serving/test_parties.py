@@ -22,6 +22,7 @@ from mivfl_flwr.server.live import LiveExplaining
 from mivfl_flwr.server.model import load_model
 from simulations.engines.certificates import write_certificates
 from tests.serving.answers import IDS, ask, assert_as_explained, statuses
+from tests.support import ANY_METHOD
 
 
 def test_a_party_serves_only_if_its_policy_lists_that(lending):
@@ -34,11 +35,12 @@ def test_a_party_serves_only_if_its_policy_lists_that(lending):
 def test_a_changed_policy_applies_to_the_next_request(lending):
     client, rules = lending.reach(telco=lending.serve_party("telco")), lending.folder / "telco.toml"
     assert statuses(client, IDS[:2]) == ["ok", "ok"]
-    rules.write_text(f'actions = ["serve"]\nopted-out = ["{IDS[0]}"]')
+    rules.write_text(f'{ANY_METHOD}actions = ["serve"]\nopted-out = ["{IDS[0]}"]\n')
     assert statuses(client, IDS[:2]) == ["missing: telco", "ok"]
     for text, status, cause in (
-        ('actions = ["serve"]\ncolumns = ["plan"]', 403, "`columns`"),
-        ('actions = ["explain"]', 403, "`actions`"),
+        ('actions = ["serve"]', 403, "`methods`"),  # by default, only the scorecard
+        (f'{ANY_METHOD}actions = ["serve"]\ncolumns = ["plan"]', 403, "`columns`"),
+        (f'{ANY_METHOD}actions = ["explain"]', 403, "`actions`"),
         ('actions = ["serve"]\nhidden-line = 1', 502, "its own log says why"),
     ):
         rules.write_text(text)
@@ -77,44 +79,65 @@ def test_the_caps_of_a_policy_hold_for_many_clients_at_once(lending):
     assert statuses(client, IDS[:2]) == ["ok", "ok"]
 
 
+class Direct:
+    """The lenders' live parties without HTTP, and the bank's instructions and replies."""
+
+    def __init__(self, lending):
+        self.run, self.sent = lending.folder / "run", []
+        self.plain = {
+            p: PartyClient(p, lending.file(p), folders.party_folder(self.run, p), policy=SIMULATED)
+            for p in lending.federation.tables
+        }
+        self.live = {party: LiveClient(client) for party, client in self.plain.items()}
+
+    def answer(self, ids, after_each=lambda: None):
+        def exchange(packets):
+            answers = {p: self.live[p].step(packet, CONFIG) for p, packet in packets.items()}
+            asked, answered = m.Instruction.unpack(packets["bank"]), answers["bank"]
+            self.sent.append((asked, m.Answer.unpack(answered).reply))
+            after_each()
+            return answers
+
+        self.sent = []
+        return LiveExplaining(load_model(self.run), ids, None).answer(exchange)
+
+    def reply(self, instruction, client=None):
+        packet = (client or self.live["bank"]).fit(instruction.pack(), CONFIG)[0]
+        return m.Answer.unpack(packet).reply
+
+
+def raise_debts(lending):
+    lending.federation.tables["bank"].assign(debt=9).to_csv(lending.file("bank"), index=False)
+
+
 @pytest.mark.parametrize("lending", ["scorecard"], indirect=True)
-def test_a_mask_is_never_used_twice_and_a_request_sees_one_copy_of_its_rows(lending):
-    run, sent = lending.folder / "run", []
-    plain = {
-        p: PartyClient(p, lending.file(p), folders.party_folder(run, p), policy=SIMULATED)
-        for p in lending.federation.tables
-    }
-    clients = {party: LiveClient(client) for party, client in plain.items()}
+def test_a_scorecard_takes_one_exchange_and_no_mask_covers_two_values(lending):
+    parties = Direct(lending)
+    lines = parties.answer(IDS)
+    ((scoring, points),) = parties.sent
+    assert parties.answer(IDS) == lines
+    assert not (points.masked == parties.sent[0][1].masked).any()
 
-    def reply(instruction, client=clients["bank"]):
-        return m.Answer.unpack(client.fit(instruction.pack(), CONFIG)[0]).reply
+    assert (parties.reply(scoring).masked == points.masked).all()  # a repeat tells nothing new
+    scoring.request.ids.reverse()
+    for client in (parties.live["bank"], LiveClient(parties.plain["bank"])):  # also restarted
+        assert "one mask must not cover two" in parties.reply(scoring, client).cause
 
-    def exchange(packets):
-        answers = {party: clients[party].step(packet, CONFIG) for party, packet in packets.items()}
-        sent.append((m.Instruction.unpack(packets["bank"]), m.Answer.unpack(answers["bank"]).reply))
-        if first and len(sent) == len(first) + 1:  # after the second request's look-up
-            lending.federation.tables["bank"].assign(debt=9).to_csv(lending.file("bank"))
-        return answers
 
-    first = []
-    lines = LiveExplaining(load_model(run), IDS, None).answer(exchange)
-    first = list(sent)
-    assert LiveExplaining(load_model(run), IDS, None).answer(exchange) == lines
-    (hello, _), (scoring, masked), (ranking, _) = first[:3]
-    assert not (masked.masked == sent[len(first) + 1][1].masked).any()
+def test_a_request_of_several_steps_sees_one_copy_of_its_rows_and_scores_them_once(lending):
+    parties = Direct(lending)
+    lines = parties.answer(IDS)
+    assert parties.answer(IDS, lambda: raise_debts(lending)) == lines
+    (hello, _), (scoring, _), (ranking, _) = parties.sent[:3]
 
-    assert "once" in reply(scoring).cause
-    others = ranking.model_copy(update={"request": ranking.request.model_copy(update={"ids": []})})
-    assert "only for the rows" in reply(others).cause
-    assert reply(hello).nonce != first[0][1].nonce
-    assert "nonce" in reply(scoring).cause
-    assert "restarted" in reply(scoring, LiveClient(plain["bank"])).cause
+    assert "once" in parties.reply(scoring).cause
+    ranking.request.ids[0] = "c00200"
+    assert "only for the rows" in parties.reply(ranking).cause
+    assert "restarted" in parties.reply(scoring, LiveClient(parties.plain["bank"])).cause
 
-    training = m.Instruction(
-        model=hello.model, step=0, request=m.Hello(parties=["bank"], action="train")
-    )
-    assert "only scores live" in reply(training).cause
-    assert "serve-party" in reply(hello, plain["bank"]).cause
+    training = hello.model_copy(update={"request": m.Hello(parties=["bank"], action="train")})
+    assert "only scores live" in parties.reply(training).cause
+    assert "serve-party" in parties.reply(hello, parties.plain["bank"]).cause
 
 
 @pytest.mark.parametrize("lending", ["scorecard"], indirect=True)
@@ -170,7 +193,8 @@ def test_a_stopped_party_is_done_without_unless_the_sum_is_masked(lending):
 @pytest.mark.parametrize("lending", ["scorecard"], indirect=True)
 @pytest.mark.parametrize("remote", [True, False])
 def test_a_slow_party_is_named_and_its_late_answer_reaches_no_one(lending, monkeypatch, remote):
-    hosts = {"bank": lending.serve_party("bank")} if remote else {}
+    wording = lending.folder / "wording.csv"
+    hosts = {"bank": lending.serve_party("bank", reasons=wording)} if remote else {}
     client, step, wake = lending.reach("--timeout=1", **hosts), LiveClient.step, threading.Event()
 
     def slowly(party, *arguments):
