@@ -35,6 +35,12 @@ def own_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
 
 
+@pytest.fixture(autouse=True)
+def settled_at_once(monkeypatch):
+    """Spare the tests the wait for a policy or a list of opt-outs that they have just written."""
+    monkeypatch.setattr("mivfl_flwr.io.storage.SETTLE", 0)
+
+
 @pytest.fixture
 def one_fold(monkeypatch):
     """Let the audit's attacker learn once from a short table, rather than from each sixth."""

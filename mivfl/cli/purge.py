@@ -16,10 +16,6 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.report import terminal
 
 OUTPUT = f"{folders.COMPARISON}|{folders.DEMO}"
-PARTY_STATE = (
-    r"(training/)?\.?(party|scored|masks|rows(-\d+)?|step-\d+)"
-    r"\.(safetensors(\.\d+\.partial)?|lock)|records\.sqlite(-wal|-shm)?"
-)
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,7 @@ def _stored(folder: Path) -> Iterator[StoredModel]:
         elif output := _output(path):
             yield output
         elif path.is_dir() and re.fullmatch("[0-9a-f]{16}", path.name):
-            yield StoredModel(path.name, path, PARTY_STATE)
+            yield StoredModel(path.name, path, folders.PARTY_STATE)
 
 
 def _output(folder: Path) -> StoredModel | None:

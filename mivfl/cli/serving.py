@@ -1,6 +1,8 @@
 """The commands that score live, over HTTP."""
 
 import logging
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,17 +70,17 @@ def serve(
     files: FileFlags,
 ) -> None:
     """Answer `POST /v1/explain` with predictions and reasons, in milliseconds."""
+    _set_up_process()
     from mivfl_flwr.imports import imported
+    from mivfl_flwr.io.logs import Log
     from mivfl_flwr.server import absence
     from mivfl_flwr.server.model import load_model
     from mivfl_flwr.serving import security
     from mivfl_flwr.serving.hosting import Host
     from mivfl_flwr.serving.links import Link, LocalLink, RemoteLink, Unreachable
-    from mivfl_flwr.serving.monitoring import DecisionLog
     from mivfl_flwr.serving.scorer import Scorer
     from mivfl_flwr.serving.service import Service
 
-    _log_to_terminal()
     address = _address(host, port, cert, key, client_ca)
     address.require_safe(
         authenticated=bool(token_file or client_ca),
@@ -88,26 +90,32 @@ def serve(
     shown, shown_key = (party_cert, party_key) if party_cert else (cert, key)
     tls = security.connecting(security.Identity(shown, shown_key), party_ca) if shown else None
 
-    model, named = load_model(run), party_files(party)
-    if head_network:
-        model.with_head(imported(head_network, "head-network"))
-    absence.away(model, named["parties"])
-    options, homes = files.by_file(named["parties"]), _state_dirs(state_dir, named["parties"])
-    links: dict[str, Link] = {}
-    for name, source in zip(named["parties"], named["data"], strict=True):
-        if str(source).startswith(("http://", "https://")):
-            links[name] = RemoteLink(name, source, tls, timeout)
-        else:
-            home = homes.get(name, folders.party_folder(run, name))
-            own = _own_party(name, source, home, model.file(name, options[name]))
-            links[name] = LocalLink(own, timeout)
-    scorer = Scorer(model, links, Settings(cutoff=cutoff))
-    for trouble in filter(None, scorer.probe().values()):
-        if not isinstance(trouble, Unreachable):
-            raise trouble
-        logger.warning("%s", trouble)  # it may be started later
-    logger.info("Serving model %s", model.id)
-    Host(Service(scorer, token, DecisionLog(log) if log else None), address).run_alone()
+    def load() -> Scorer:
+        model, named = load_model(run), party_files(party)
+        if head_network:
+            model.with_head(imported(head_network, "head-network"))
+        absence.away(model, named["parties"])
+        options, homes = files.by_file(named["parties"]), _state_dirs(state_dir, named["parties"])
+        links: dict[str, Link] = {}
+        for name, source in zip(named["parties"], named["data"], strict=True):
+            if str(source).startswith(("http://", "https://")):
+                links[name] = RemoteLink(name, source, tls, timeout)
+            else:
+                home = homes.get(name, folders.party_folder(run, name))
+                own = _own_party(name, source, home, model.file(name, options[name]))
+                links[name] = LocalLink(own, timeout)
+        scorer = Scorer(model, links, Settings(cutoff=cutoff))
+        for trouble in filter(None, scorer.probe().values()):
+            if not isinstance(trouble, Unreachable):
+                raise trouble
+            logger.warning("%s", trouble)  # it may be started later
+        logger.info("Serving model %s", model.id)
+        return scorer
+
+    if decisions := Log(log) if log else None:
+        decisions.check()
+    service = Service(load, token, decisions)
+    Host(service, address, reload=service.reload).run_alone()
 
 
 def serve_party(
@@ -121,18 +129,18 @@ def serve_party(
     ] = None,
 ) -> None:
     """Answer a coordinator's `mivfl serve` from beside your data, under your policy."""
+    _set_up_process()
     from mivfl_flwr.party.app import deployed_party
     from mivfl_flwr.party.node.runtime import parse_node_config
     from mivfl_flwr.serving.party_service import PartyService
-    from mivfl_flwr.serving.security import warn_of_authorities
+    from mivfl_flwr.serving.security import certificates
 
-    _log_to_terminal()
     address = _address(host, port, cert, key, coordinator_cert)
     address.require_safe(
         authenticated=bool(coordinator_cert), flags="--cert, --key and --coordinator-cert"
     )
     if coordinator_cert:
-        warn_of_authorities(coordinator_cert)
+        address = replace(address, pinned=certificates(coordinator_cert))
     config = parse_node_config(node_config)
     client = _checked(deployed_party(config), config.get("policy"))
     PartyService(client).host(address).run_alone()
@@ -187,7 +195,12 @@ def _checked(client: "PartyClient", policy_file: str | Path | None) -> "LiveClie
     return live
 
 
-def _log_to_terminal() -> None:
-    """Log the service's own lines, and others' from warnings up: not each step of each request."""
+def _set_up_process() -> None:
+    """Log the service's own lines, and others' from warnings up: not each step of each request.
+
+    Requests are small and have threads of their own, so numerical libraries get one each. They
+    read these variables when they are imported.
+    """
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)

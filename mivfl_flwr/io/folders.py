@@ -1,22 +1,26 @@
 """Output folders that appear whole or not at all, and where things lie inside a run."""
 
+import ctypes
 import errno
 import os
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.storage import DRAFT, PRIVATE_FILE, PRIVATE_FOLDER, sync
+from mivfl_flwr.io.storage import DRAFT, PRIVATE_FILE, PRIVATE_FOLDER, lock, sync, write_atomically
 
 DEMO_DATA = "demo-data"
 REPORT_ROWS = "report-rows"  # beside report.html, where that cannot hold all the rows
-REPLACED = ".replaced"  # the suffix of old output, for the moment in which new takes its place
+# Hidden in an output folder while its entries are replaced one by one: the old entries, the names
+# of the new ones, and the old entries once they are no longer needed.
+REPLACED, INCOMING, DISCARDED = ".replaced", ".replaced/.incoming", ".discarded"
+AT_FDCWD, RENAME_EXCHANGE = -100, 2  # from Linux's headers
 _LEFTOVER = re.compile(rf"\.(?P<out>.+)\.(?:[0-9a-f]{{8}}|\d+)(?:\{DRAFT}|\{REPLACED})")
 
 # The files that each kind of output may hold. Overwriting never removes any other.
@@ -25,10 +29,13 @@ EXPLANATION = DRY_RUN + (
     r"|(predictions|predictions-selected|explanations|drift|notices)\.csv"
     rf"|metrics\.json|report\.html|{REPORT_ROWS}/\d+\.js"
 )
-RUN = (
-    EXPLANATION
-    + r"|(split|outcomes)\.csv|audit\.json"
-    + r"|model/(server|parties/[^/]+/[0-9a-f]{16}/(party|scored|rows-\d+))\.safetensors"
+PARTY_STATE = (
+    r"(training/)?\.?(party|scored|masks|rows(-\d+)?|step-\d+)"
+    r"\.(safetensors(\.\d+\.partial)?|lock)|records\.sqlite(-wal|-shm|-journal)?"
+)
+RUN = EXPLANATION + (
+    r"|(split|outcomes)\.csv|audit\.json|model/server\.safetensors"
+    rf"|model/parties/[^/]+/[0-9a-f]{{16}}/({PARTY_STATE})"
 )
 COMPARISON = (
     RUN + r"|comparison\.json|rankings\.csv|isi-(importance|impact|adaptability)\.(csv|png)"
@@ -61,6 +68,7 @@ def check_free(out: Path, contents: str, overwrite: bool) -> None:
         return
     if not out.is_dir():
         raise MIVFLError(f"{out} is a file. Name a new folder for the output.")
+    recover(out)
     entries = (path.relative_to(out).as_posix() for path in out.rglob("*") if not path.is_dir())
     if foreign := next((name for name in entries if not re.fullmatch(contents, name)), None):
         raise MIVFLError(
@@ -74,13 +82,18 @@ def check_free(out: Path, contents: str, overwrite: bool) -> None:
         )
 
 
-def copy(source: Path, destination: Path, contents: str) -> None:
+def copy(
+    source: Path,
+    destination: Path,
+    contents: str,
+    how: Callable[[Path, Path], object] = shutil.copyfile,
+) -> None:
     """Copy the files whose paths within `source` match a pattern."""
     for path in source.rglob("*"):
         name = path.relative_to(source).as_posix()
         if path.is_file() and re.fullmatch(contents, name):
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, destination / name)
+            how(path, destination / name)
 
 
 def check_writable(folder: Path) -> None:
@@ -126,12 +139,19 @@ def drafted(
         except MIVFLError as error:
             undo.pop_all()
             raise MIVFLError(f"{error} This command's output is kept in {draft}.") from None
-        # An existing folder stays, since it may be a mount point or someone's working folder.
         if out.exists():
-            _exchange(draft, out)
+            _replace(draft, out)
         else:
             draft.rename(out)
         sync(out.parent)
+
+
+def recover(out: Path) -> None:
+    """Put the old output back, if a command was killed while it replaced the entries."""
+    if (out / REPLACED).is_dir() or (out / DISCARDED).is_dir():
+        with _claimed(out) as abandoned:
+            if abandoned:
+                _roll_back(out)
 
 
 def leftovers(folder: Path) -> dict[Path, str]:
@@ -150,49 +170,70 @@ def _claimed(folder: Path) -> Iterator[bool]:
     if sys.platform == "win32":
         yield True
         return
-    import fcntl
-
     with ExitStack() as stack:
         stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            free = True
-        except OSError as error:  # some network disks have no locks
-            free = not isinstance(error, BlockingIOError)
-        yield free
+        yield lock(handle, wait=False)
 
 
 def _seal(folder: Path) -> None:
     """Make all in a folder private, and wait until it is on the disk."""
-    for path in (*folder.rglob("*"), folder):
+    for path in folder.rglob("*"):
         with suppress(PermissionError):  # on a disk that knows no modes
             path.chmod(PRIVATE_FOLDER if path.is_dir() else PRIVATE_FILE)
         sync(path)
+    sync(folder)
 
 
-def _exchange(draft: Path, out: Path) -> None:
-    """Put a draft's entries in place of the old ones, by renames that a failure undoes."""
-    old = list(out.iterdir())
-    with ExitStack() as tidy, ExitStack() as undo:
-        try:
-            _move_aside_and_in(old, draft, out, undo)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            undo.close()  # `out` is another disk, so first copy all onto it
-            tidy.callback(shutil.rmtree, near := out / draft.name, ignore_errors=True)
-            near.mkdir(PRIVATE_FOLDER)
-            copy(draft, near, ".*")
-            _seal(near)
-            _move_aside_and_in(old, draft := near, out, undo)
-        undo.pop_all()
-    sync(out)
-    shutil.rmtree(draft.with_suffix(REPLACED))
+def _replace(draft: Path, out: Path) -> None:
+    """Give `out` the draft's entries. The folder itself stays: it may be a working folder."""
+    with _claimed(out):
+        if _swap(draft, out):
+            with suppress(OSError):  # the new output is in place, even if its folder stays new
+                _remove(*draft.iterdir())
+                copy(out, draft, ".*", os.link)
+                _seal(draft)
+                _swap(draft, out)
+        else:
+            _move_in(draft, out)
+    shutil.rmtree(draft, ignore_errors=True)
 
 
-def _move_aside_and_in(old: list[Path], draft: Path, out: Path, undo: ExitStack) -> None:
-    (replaced := draft.with_suffix(REPLACED)).mkdir(PRIVATE_FOLDER)
-    undo.callback(replaced.rmdir)
-    for entries, destination in ((old, replaced), (list(draft.iterdir()), out)):
-        for entry in entries:
-            undo.callback(entry.rename(destination / entry.name).rename, entry)
+def _swap(first: Path, second: Path) -> bool:
+    """Exchange two folders in one step. Only Linux can, and not for a mount point or on NFS."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    arguments = AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE
+    return rename is not None and rename(*arguments) == 0
+
+
+def _move_in(draft: Path, out: Path) -> None:
+    """Replace the entries one by one, such that `_roll_back` can undo it from any point."""
+    old, new = list(out.iterdir()), list(draft.iterdir())
+    (out / REPLACED).mkdir(PRIVATE_FOLDER)
+    try:
+        for entry in old:
+            entry.rename(out / REPLACED / entry.name)
+        write_atomically(out / INCOMING, "\n".join(entry.name for entry in new).encode())
+        for entry in new:
+            shutil.move(entry, out / entry.name)
+        _seal(out)
+        (out / REPLACED).rename(out / DISCARDED)
+    finally:
+        _roll_back(out)
+
+
+def _roll_back(out: Path) -> None:
+    """Undo an unfinished `_move_in`, or clear up after a finished one."""
+    if (out / INCOMING).exists():
+        names = (out / INCOMING).read_text("utf-8").splitlines()
+        _remove(*(entry for entry in out.iterdir() if entry.name in names), out / INCOMING)
+    for entry in list((out / REPLACED).glob("[!.]*")):
+        entry.rename(out / entry.name)
+    _remove(out / REPLACED, out / DISCARDED)
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

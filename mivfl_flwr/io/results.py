@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io import folders
 from mivfl_flwr.io.tables.writing import read_csv, write_csv
 from mivfl_flwr.notes import Note
 
@@ -91,6 +92,7 @@ class Results:
 
 def read_metrics(run: Path) -> dict[str, Any]:
     """Read a folder's metrics.json, or else its summary.json."""
+    folders.recover(run)
     path = next((p for n in ("metrics", "summary") if (p := run / f"{n}.json").exists()), None)
     if path is None:
         raise MIVFLError(f"{run} holds no metrics.json. Name a folder that a run wrote.")

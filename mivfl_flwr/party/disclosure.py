@@ -3,12 +3,15 @@
 import hashlib
 import json
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.storage import PRIVATE_FILE
+from mivfl_flwr.io.logs import Log
 from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.records import Packet
+
+log_at = cache(Log)  # one for each path, since it remembers a failed write
 
 
 def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
@@ -73,9 +76,7 @@ def record(log: Path, packet: Packet) -> None:
         },
     }
     try:
-        log.touch(PRIVATE_FILE)
-        with log.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        log_at(log).append([line])
     except OSError as error:
         raise MIVFLError(
             f"It cannot write its log, so it sends nothing: {error.strerror}."

@@ -16,10 +16,10 @@ import numpy as np
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import version_of
-from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.data.live import GivenRows, LiveTable
+from mivfl_flwr.party.disclosure import log_at
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party
@@ -40,7 +40,6 @@ MOST_OPEN, OPEN_SECONDS = 512, 120
 @dataclass(frozen=True)
 class WarmModel:
     state: PartyState
-    saved_at: int | None
     scoring: Scoring
 
     @property
@@ -121,14 +120,12 @@ class LiveParty(Party):
     def _warmed(self, name: str) -> WarmModel:
         """Return a model, for as long as its file is there."""
         warm = self._warm.pop(name, None)
-        if warm is None or warm.saved_at != warm.state.saved_at():
+        if warm is None or not warm.state.is_current():
             state = PartyState(self.state_dir, name, self.name)
-            saved_at, model = state.saved_at(), self._model(state)
+            model = self._model(state)
             if model.kind != "a table":
                 raise MIVFLError(f"Live scoring is for tables, and its model reads {model.kind}.")
-            warm = WarmModel(
-                state, saved_at, Scoring(model, self._learner(model.method), self.policy)
-            )
+            warm = WarmModel(state, Scoring(model, self._learner(model.method), self.policy))
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
         return warm
 
@@ -150,8 +147,14 @@ class LiveParty(Party):
             self._forget_oldest()
             self._open[ticket] = opened
         else:  # the coordinator only asks whether all is well
-            self.table.prepare(opened.warm.model.columns)
+            self._probe(opened.warm)
         return opened
+
+    def _probe(self, warm: WarmModel) -> None:
+        """Read the model's columns, and write to its records if a request would."""
+        self.table.prepare(warm.model.columns)
+        if (warm.model.keyring and not self.simulated) or self.policy.max_scored is not None:
+            warm.state.check_records()
 
     def _points(self, request: m.GetPoints, opened: OpenRequest) -> m.Points:
         """Score whichever of the IDs it holds, in the exchange that names them."""
@@ -210,7 +213,7 @@ class LiveClient(PartyClient):
                 f"There is no folder {party.state_dir}. Use the one that it trained with."
             )
         if policy.log:
-            policy.log.touch(PRIVATE_FILE)
+            log_at(policy.log).check()
         party.table.prepare([])
         party._texts().check(party.table.has)
         party.warm_up()
@@ -218,6 +221,17 @@ class LiveClient(PartyClient):
             policy.admit_rows(1, "serve")
         except MIVFLError as error:
             logger.warning("Party %r: %s For single IDs, set min-scored = 1.", self.name, error)
+
+    def probe(self) -> None:
+        """Raise any error that would stop a request for the model that was last asked for."""
+        with self._turn:
+            (party := self._party)._follow_policy()
+            party.policy.admit_rows(0, "serve")
+            if party.policy.log:
+                log_at(party.policy.log).check()
+            party.table.prepare([])
+            for name in [*party._warm][-1:]:
+                party._probe(party._warmed(name))
 
     def step(self, packet: Packet, config: Mapping[str, Any], given: GivenRows = ()) -> Packet:
         """Answer one instruction. `given` rows come before those of the party's table."""

@@ -3,11 +3,11 @@
 import shutil
 import sqlite3
 import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import PRIVATE_FILE, Stored
@@ -16,6 +16,16 @@ from mivfl_flwr.party.batches import Shelf
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.records import Array, Weights
 from mivfl_flwr.seeds import derive
+
+RECORDS = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS masks (nonce TEXT PRIMARY KEY, answer INT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS scored (digest INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+INSERT OR IGNORE INTO facts VALUES ('scored', 0);
+"""
+PROBE_BYTES = 2**15  # more than the records of a usual request take
 
 
 class Snapshot(Stored):
@@ -51,7 +61,7 @@ class PreparedRows(Stored):
 
 
 class ScoredRows(Stored):
-    """The rows that a model has scored, kept only under a policy that caps them."""
+    """The rows that a model has scored, as they were stored before records.sqlite held them."""
 
     FORMAT = "mivfl-party-scored"
     VERSION = 1
@@ -72,6 +82,8 @@ class PartyState:
         # A process that outlives a message need not read back what it has just written.
         self._rows: PreparedRows | None = None
         self._written: dict[int, Snapshot] = {}
+        self._loaded_at: int | None = None
+        self._home: int | None = None  # the state folder's inode at that time
 
     @property
     def finished(self) -> bool:
@@ -79,7 +91,21 @@ class PartyState:
 
     def saved_at(self) -> int | None:
         """Return when the finished model was written, if it is there."""
-        return self._saved.stat().st_mtime_ns if self.finished else None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._saved.stat().st_mtime_ns
+        return None
+
+    def is_current(self) -> bool:
+        """Whether what `model` last loaded may still be used.
+
+        Removing a model withdraws it. `--overwrite` does not, though it replaces the whole state
+        folder: a service needs the old model until it is told to load the new one.
+        """
+        if saved_at := self.saved_at():
+            return saved_at == self._loaded_at
+        with suppress(FileNotFoundError):
+            return self._folder.parent.stat().st_ino != self._home
+        return False
 
     def model(self) -> PartyModel:
         """Load the finished model, refusing another run's or another party's."""
@@ -88,6 +114,7 @@ class PartyState:
                 f"{self._folder.parent} has no model {self._model}. "
                 "Use the state folder that this party trained with."
             )
+        self._loaded_at, self._home = self.saved_at(), self._folder.parent.stat().st_ino
         found = PartyModel.load(self._saved)
         if (found.model, found.party) != (self._model, self._party):
             raise MIVFLError(
@@ -135,25 +162,35 @@ class PartyState:
 
     def count(self, ids: list[str], cap: int) -> bool:
         """Add these IDs to those scored, unless that would pass the cap. Repeats are free."""
-        from filelock import FileLock
-
-        path, digests = self._folder / "scored.safetensors", np.array([*map(derive, ids)], np.int64)
-        with FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE):  # a node may score as well
-            scored = ScoredRows.load(path).digests if path.exists() else digests[:0]
-            total = np.append(scored, np.setdiff1d(digests, scored[np.isin(scored, digests)]))
-            if len(scored) < len(total) <= cap:
-                ScoredRows(digests=total).save(path)
-        return len(total) <= cap
+        earlier = self._folder / "scored.safetensors"
+        if earlier.exists():
+            with self._transaction() as records:
+                _add_scored(records, ScoredRows.load(earlier).digests.tolist())
+            earlier.unlink(missing_ok=True)
+        with self._transaction() as records:
+            if (total := _add_scored(records, map(derive, ids))) > cap:
+                records.rollback()
+        return total <= cap
 
     def cover(self, nonce: str, answer: int) -> bool:
         """Record a masked answer, and say whether it is the only one under that nonce."""
+        with self._transaction() as records:
+            records.execute("INSERT OR IGNORE INTO masks VALUES (?, ?)", (nonce, answer))
+            first = records.execute("SELECT answer FROM masks WHERE nonce = ?", (nonce,))
+            return bool(first.fetchone()[0] == answer)
+
+    def check_records(self) -> None:
+        """Fail as `count` and `cover` would, if the disk is full or read-only."""
+        with self._transaction() as records:
+            records.execute("REPLACE INTO facts VALUES ('probe', randomblob(?))", (PROBE_BYTES,))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._records as records:
-                records.execute("INSERT OR IGNORE INTO masks VALUES (?, ?)", (nonce, answer))
-                first = records.execute("SELECT answer FROM masks WHERE nonce = ?", (nonce,))
-                return bool(first.fetchone()[0] == answer)
+                yield records
         except sqlite3.Error as error:
-            raise MIVFLError(f"It cannot record its masks in {self._folder}: {error}.") from None
+            raise MIVFLError(f"It cannot keep its records in {self._folder}: {error}.") from None
 
     @cached_property
     def _records(self) -> sqlite3.Connection:
@@ -161,11 +198,15 @@ class PartyState:
         (path := self._folder / "records.sqlite").touch(PRIVATE_FILE)
         records = sqlite3.connect(path, check_same_thread=False)  # callers take turns
         weakref.finalize(self, records.close)
-        records.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            "CREATE TABLE IF NOT EXISTS masks (nonce TEXT PRIMARY KEY, answer INT) WITHOUT ROWID"
-        )
+        records.executescript(RECORDS)
         return records
 
     def _snapshot(self, step: int) -> Path:
         return self._training / f"step-{step}.safetensors"
+
+
+def _add_scored(records: sqlite3.Connection, digests: Iterable[int]) -> int:
+    """Return the new total. It is kept as a number, since counting a table reads all of it."""
+    added = records.executemany("INSERT OR IGNORE INTO scored VALUES (?)", zip(sorted(digests)))
+    records.execute("UPDATE facts SET value = value + ? WHERE name = 'scored'", (added.rowcount,))
+    return int(records.execute("SELECT value FROM facts WHERE name = 'scored'").fetchone()[0])

@@ -194,6 +194,7 @@ class ServerModel(Stored):
 
 def load_model(run: str | Path) -> ServerModel:
     """Load the server's share of the model in a run's folder."""
+    folders.recover(Path(run))
     path = folders.server_model(Path(run))
     if not path.exists():
         raise MIVFLError(f"{run} holds no trained model. Name the folder that training wrote.")

@@ -1,83 +1,97 @@
-"""What both services share: limits on requests, the form of errors, and running under uvicorn."""
+"""Run a service under uvicorn, with limits on its connections."""
 
 import asyncio
 import gc
-import hmac
-import json
 import logging
+import signal
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Collection, Mapping
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
+from typing import Any, cast
 
 import uvicorn
-from starlette.datastructures import Headers
-from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.network import is_loopback, listen
+from mivfl_flwr.serving.routing import JSON, problem
 
 logger = logging.getLogger(__name__)
 
-KEEP_ALIVE, LAST_WAIT, BODY_WAIT, LINGER = 75, 30, 10, 1.0  # seconds
+KEEP_ALIVE, LAST_WAIT, REQUEST_WAIT, LINGER = 75, 30, 10, 1.0  # seconds
+MOST_HEADER_BYTES = 2**15
 
 
-def problem(
-    status: int, detail: str, party: str | None = None, headers: Mapping[str, str] | None = None
-) -> Response:
-    content = json.dumps({"detail": detail} | ({"party": party} if party else {}))
-    return Response(content, status, headers, "application/json")
+class LimitedProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP, which by itself would take headers of any size, and wait for ever."""
 
+    def __init__(self, pinned: Collection[bytes], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._pinned, self._header_bytes = pinned, 0
+        self._deadline: asyncio.TimerHandle | None = None
 
-@dataclass
-class Guard:
-    """Middleware that refuses a request for its token or its size, before it is parsed."""
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_clock()
+        tls = transport.get_extra_info("ssl_object")
+        if self._pinned and tls.getpeercert(binary_form=True) not in self._pinned:
+            logger.warning("Refused a certificate that --coordinator-cert signed, but is not it.")
+            transport.abort()
 
-    app: ASGIApp
-    most_bytes: int
-    token: bytes | None = None
-    public: Collection[str] = ()  # paths that need no token
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_clock()
+        super().connection_lost(exc)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        if self.token and scope["path"] not in self.public and not self._has_token(headers):
-            text, challenge = "Send `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"}
-            return await problem(HTTPStatus.UNAUTHORIZED, text, None, challenge)(
-                scope, receive, send
-            )
-        try:
-            declared = int(headers.get("content-length", 0))
-            body = await self._body(receive) if declared <= self.most_bytes else None
-        except (TimeoutError, ConnectionError):
-            text = f"The request did not arrive within {BODY_WAIT} s."
-            return await problem(HTTPStatus.REQUEST_TIMEOUT, text)(scope, receive, send)
-        if body is None:
-            text = f"A request may have at most {self.most_bytes:,} bytes."
-            return await problem(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, text)(scope, receive, send)
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+    def data_received(self, data: bytes) -> None:
+        """Give the parser no more at a time than the headers may still take."""
+        self._start_clock()
+        while data and not self.transport.is_closing():
+            room = MOST_HEADER_BYTES - self._header_bytes
+            part, data = data[:room], data[room:]
+            self._header_bytes += len(part)
+            super().data_received(part)
+            if self._header_bytes >= MOST_HEADER_BYTES:
+                text = f"The headers may have at most {MOST_HEADER_BYTES:,} bytes."
+                self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, text)
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
+    def on_message_begin(self) -> None:
+        self._start_clock()
+        super().on_message_begin()
 
-        return await self.app(scope, replay, send)
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0  # and counting goes on, since more headers may follow a body
+        super().on_body(body)
 
-    def _has_token(self, headers: Headers) -> bool:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        same = hmac.compare_digest(token.strip().encode("latin-1"), self.token or b"")
-        return same and scheme.lower() == "bearer"
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        self._stop_clock()
+        super().on_message_complete()
+        if self.cycle.response_complete:  # it was refused early, and uvicorn's timer is now off
+            self._start_clock()
 
-    async def _body(self, receive: Receive) -> bytes | None:
-        body = bytearray()
-        async with asyncio.timeout(BODY_WAIT):
-            while len(body) <= self.most_bytes:
-                if (message := await receive())["type"] != "http.request":
-                    raise ConnectionError
-                body += message.get("body", b"")
-                if not message.get("more_body"):
-                    break
-        return bytes(body) if len(body) <= self.most_bytes else None
+    def _start_clock(self) -> None:
+        if self._deadline is None:
+            late = HTTPStatus.REQUEST_TIMEOUT, f"The request took over {REQUEST_WAIT} s to arrive."
+            self._deadline = self.loop.call_later(REQUEST_WAIT, self._refuse, *late)
+
+    def _stop_clock(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = None
+
+    def _refuse(self, status: HTTPStatus, text: str) -> None:
+        if not self.transport.is_closing():
+            body = problem(status, text).body
+            head = f"HTTP/1.1 {status} {status.phrase}\r\nconnection: close\r\n"
+            head += f"content-type: {JSON}\r\ncontent-length: {len(body)}\r\n\r\n"
+            self.transport.write(head.encode() + body)
+            self.transport.close()
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,7 @@ class Address:
     host: str
     port: int
     tls: ssl.SSLContext | None = None
+    pinned: Collection[bytes] = ()  # if any, the only client certificates that get in, as DER
 
     def require_safe(self, *, authenticated: bool, flags: str) -> None:
         if not (is_loopback(self.host) or (self.tls and authenticated)):
@@ -100,12 +115,19 @@ class Host(uvicorn.Server):
     """Runs an app until a signal comes, and then until the requests under way are finished."""
 
     def __init__(
-        self, app: ASGIApp, address: Address, drain: Callable[[], Awaitable[None]] | None = None
+        self,
+        app: ASGIApp,
+        address: Address,
+        *,
+        reload: Callable[[], object] = lambda: None,
+        drain: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        """`reload` is called on SIGHUP, and `drain` is awaited before the service stops."""
         tls = address.tls
         config = uvicorn.Config(
             app,
             ssl_context_factory=(lambda *_: tls) if tls else None,
+            http=cast(type[asyncio.Protocol], partial(LimitedProtocol, address.pinned)),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -116,7 +138,7 @@ class Host(uvicorn.Server):
             timeout_graceful_shutdown=LAST_WAIT,
         )
         super().__init__(config)
-        self._drain, self._socket = drain, listen(address.host, address.port)
+        self.reload, self._drain, self._socket = reload, drain, listen(address.host, address.port)
         host = f"[{address.host}]" if ":" in address.host else address.host
         self.url = f"{'https' if tls else 'http'}://{host}:{self._socket.getsockname()[1]}"
 
@@ -125,9 +147,14 @@ class Host(uvicorn.Server):
 
     def run_alone(self) -> None:
         """Run as all that this process does."""
-        gc.freeze()  # or a request now and then waits while all of torch's objects are traced
-        logger.info("Listening on %s", self.url)
+        gc.freeze()  # or a request now and then waits while every library's objects are traced
         self.run()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.reload)
+        await super().startup(sockets)
+        logger.info("Listening on %s", self.url)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self._drain:

@@ -3,16 +3,19 @@
 An exchange first sends to every party and then hears each, so that they work at once.
 """
 
+import socket
 import ssl
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
+
+from httptools import HttpParserError, HttpResponseParser
 
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.network import is_loopback
@@ -95,9 +98,11 @@ class RemoteLink:
             raise PartyError(party, "Beyond loopback its URL must begin with https://.")
         if parts.scheme == "https" and tls is None:
             raise PartyError(party, "It needs your certificate. Give --party-cert and --party-key.")
-        self.party, self.timeout, self.prefix = party, timeout, parts.path.rstrip("/")
         self._tls = tls if parts.scheme == "https" else None
-        self.idle: deque[HTTPConnection] = deque()
+        self.party, self.timeout = party, timeout
+        self.prefix, self.authority = quote(parts.path.rstrip("/"), "/%"), parts.netloc
+        self.idle: deque[socket.socket] = deque()
+        weakref.finalize(self, _close_all, self.idle)
 
     def call(self, given: GivenRows = ()) -> Call:
         if given:
@@ -105,20 +110,34 @@ class RemoteLink:
         try:
             return RemoteCall(self, self.idle.pop())
         except IndexError:
-            if self._tls is None:
-                return RemoteCall(self, HTTPConnection(self._host, self._port, self.timeout))
-            secure = HTTPSConnection(
-                self._host, self._port, timeout=self.timeout, context=self._tls
-            )
-            return RemoteCall(self, secure)
+            return RemoteCall(self, None)
+
+    def connect(self) -> socket.socket:
+        port = self._port or (443 if self._tls else 80)
+        plain = socket.create_connection((self._host, port), self.timeout)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._tls.wrap_socket(plain, server_hostname=self._host) if self._tls else plain
+
+
+class _Response:
+    """What httptools has parsed so far. It takes a fraction of the time of `http.client`."""
+
+    def __init__(self) -> None:
+        self.body, self.complete = bytearray(), False
+
+    def on_body(self, part: bytes) -> None:
+        self.body += part
+
+    def on_message_complete(self) -> None:
+        self.complete = True
 
 
 class RemoteCall(Call):
     """All steps go over one connection. Only the first is ever sent twice."""
 
-    def __init__(self, link: RemoteLink, connection: HTTPConnection) -> None:
+    def __init__(self, link: RemoteLink, connection: socket.socket | None) -> None:
         self._link, self._connection, self._path = link, connection, FIRST_STEP
-        self._may_be_stale = connection.sock is not None  # the party may have closed it since
+        self._may_be_stale = connection is not None  # the party may have closed it since
         self._body, self._deadline, self._awaited = b"", 0.0, False
 
     def send(self, packet: Packet) -> None:
@@ -141,36 +160,46 @@ class RemoteCall(Call):
         return from_bytes(content)
 
     def close(self) -> None:
-        if self._awaited:  # its answer must not be taken for that of another request
-            self._connection.close()
-        else:
-            self._link.idle.append(self._connection)
+        connection, self._connection = self._connection, None
+        if connection and self._awaited:  # its answer must not be taken for another request's
+            connection.close()
+        elif connection:
+            self._link.idle.append(connection)
 
     def _post(self) -> None:
-        headers = {"content-type": BINARY, PROTOCOL_KEY: str(PROTOCOL)}
-        self._limit_wait()
-        self._connection.request("POST", self._link.prefix + self._path, self._body, headers)
+        head = (
+            f"POST {self._link.prefix}{self._path} HTTP/1.1\r\nhost: {self._link.authority}\r\n"
+            f"content-type: {BINARY}\r\ncontent-length: {len(self._body)}\r\n"
+            f"{PROTOCOL_KEY}: {PROTOCOL}\r\n\r\n"
+        )
+        self._socket().sendall(head.encode() + self._body)
 
     def _post_afresh(self, error: OSError) -> None:
         if not self._may_be_stale or isinstance(error, TimeoutError):
             raise error
         self._may_be_stale = False
-        self._connection.close()
+        self.close()
         self._post()
 
     def _read(self) -> bytes:
-        self._limit_wait()
-        with self._connection.getresponse() as response:
-            if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
-                raise Unreachable(self._link.party, "It is shutting down, or unavailable.")
-            if response.status != HTTPStatus.OK or not 0 < (response.length or 0) < MOST_STEP_BYTES:
-                cause = f"Its URL gave HTTP {response.status}, and no `mivfl serve-party` answer."
-                raise PartyError(self._link.party, cause)
-            return response.read()
+        parser, size = HttpResponseParser(response := _Response()), 0
+        while not response.complete and size < MOST_STEP_BYTES:
+            if not (part := self._socket().recv(2**16)):
+                raise ConnectionResetError
+            parser.feed_data(part)
+            size += len(part)
+        if (status := parser.get_status_code()) == HTTPStatus.SERVICE_UNAVAILABLE:
+            raise Unreachable(self._link.party, "It is shutting down, or unavailable.")
+        if status != HTTPStatus.OK or not (response.complete and response.body):
+            cause = f"Its URL gave HTTP {status}, and no `mivfl serve-party` answer."
+            raise PartyError(self._link.party, cause)
+        return bytes(response.body)
 
-    def _limit_wait(self) -> None:
-        if self._connection.sock:
-            self._connection.sock.settimeout(max(self._deadline - time.monotonic(), GRACE))
+    def _socket(self) -> socket.socket:
+        """Return the connection, set to wait for what is left of the step's time."""
+        self._connection = self._connection or self._link.connect()
+        self._connection.settimeout(max(self._deadline - time.monotonic(), GRACE))
+        return self._connection
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -182,13 +211,18 @@ class RemoteCall(Call):
         except ssl.SSLCertVerificationError as error:
             cause = f"Its certificate is not trusted ({error.verify_message}). Check --party-ca."
             raise Unreachable(party, cause) from None
-        except (ssl.SSLError, ConnectionResetError, BrokenPipeError, HTTPException):
+        except (ssl.SSLError, ConnectionResetError, BrokenPipeError, HttpParserError):
             cause = "It closed the connection."
             if self._path == FIRST_STEP:
                 cause += " It has stopped, or does not accept the coordinator's certificate."
             raise Unreachable(party, cause) from None
         except OSError as error:
             raise Unreachable(party, f"It cannot be reached: {error.strerror}.") from None
+
+
+def _close_all(connections: deque[socket.socket]) -> None:
+    for connection in connections:
+        connection.close()
 
 
 Link = LocalLink | RemoteLink

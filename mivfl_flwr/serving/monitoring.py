@@ -1,9 +1,7 @@
 """What the coordinator's service tells its operator: metrics, and a log of decisions."""
 
-import json
-import threading
 from datetime import UTC, datetime
-from pathlib import Path
+from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -15,7 +13,6 @@ from prometheus_client import (
 )
 from starlette.responses import Response
 
-from mivfl_flwr.io.storage import PRIVATE_FILE
 from mivfl_flwr.serving.schema import ExplainResponse, ScoredId
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -41,28 +38,18 @@ class ServiceMetrics:
             self.results.labels(_outcome(result)).inc()
 
 
-class DecisionLog:
-    """A line of JSON for each ID. The file is opened for each request, so it can be rotated."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._turn = path, threading.Lock()
-        path.touch(PRIVATE_FILE)
-
-    def record(self, response: ExplainResponse) -> None:
-        common = {
-            "version": 1,
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "model": response.model,
-            "unreachable": response.unreachable,
-        }
-        lines = [common | result.model_dump(exclude_unset=True) for result in response.results]
-        with self._turn:
-            self._path.touch(PRIVATE_FILE)
-            with self._path.open("a", encoding="utf-8") as file:
-                file.writelines(json.dumps(line) + "\n" for line in lines)
+def decisions(response: ExplainResponse) -> list[dict[str, Any]]:
+    """Return the log's line for each ID."""
+    common = {
+        "version": 1,
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "model": response.model,
+        "unreachable": response.unreachable,
+    }
+    return [common | result.model_dump(exclude_unset=True) for result in response.results]
 
 
-def exposition(registry: CollectorRegistry) -> Response:
+async def exposition(registry: CollectorRegistry, *_: object) -> Response:
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 

@@ -1,52 +1,73 @@
 """A party's service: it takes a packed `Instruction`, and gives a packed `Answer`."""
 
 import asyncio
+import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
 
 from prometheus_client import CollectorRegistry, Histogram
-from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
 
+from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.party.live import LiveClient
 from mivfl_flwr.protocol.messages import PROTOCOL
 from mivfl_flwr.protocol.transport import CONFIG, PROTOCOL_KEY
 from mivfl_flwr.records import from_bytes, to_bytes
-from mivfl_flwr.serving.hosting import LAST_WAIT, Address, Guard, Host, problem
+from mivfl_flwr.serving.hosting import LAST_WAIT, Address, Host
 from mivfl_flwr.serving.links import BINARY, FIRST_STEP, LATER_STEP, MOST_STEP_BYTES
 from mivfl_flwr.serving.monitoring import SECONDS, exposition
+from mivfl_flwr.serving.routing import Handler, Router, problem
+
+logger = logging.getLogger(__name__)
 
 QUIET = 1.0  # seconds without a step, after which no request is taken to be under way
+PROBE_WAIT = 5.0  # seconds after which /health takes the party to be stuck
 
 
 class PartyService:
     def __init__(self, client: LiveClient) -> None:
         self._client, self._closing, self._last_step = client, False, 0.0
+        self._thread = ThreadPoolExecutor(1)  # a party takes one step at a time
         self._registry = CollectorRegistry()
         self._seconds = Histogram(
             "mivfl_step_seconds", "Time to answer a step.", buckets=SECONDS, registry=self._registry
         )
 
     def host(self, address: Address) -> Host:
-        routes = [
-            *(Route(path, self._step, methods=["POST"]) for path in (FIRST_STEP, LATER_STEP)),
-            Route("/health", lambda _: JSONResponse({"status": "ok", "party": self._client.name})),
-            Route("/metrics", lambda _: exposition(self._registry)),
-        ]
-        return Host(Guard(Starlette(routes=routes), MOST_STEP_BYTES), address, self._drain)
+        routes: dict[str, tuple[str, Handler]] = {
+            FIRST_STEP: ("POST", self._first_step),
+            LATER_STEP: ("POST", self._step),
+            "/health": ("GET", self._health),
+            "/metrics": ("GET", partial(exposition, self._registry)),
+        }
+        return Host(Router(routes, MOST_STEP_BYTES), address, drain=self._drain)
 
-    async def _step(self, request: Request) -> Response:
-        if self._closing and request.scope["path"] == FIRST_STEP:
+    async def _first_step(self, headers: Headers, body: bytes) -> Response:
+        if self._closing:
             return problem(HTTPStatus.SERVICE_UNAVAILABLE, "It is shutting down.")
-        config = CONFIG if request.headers.get(PROTOCOL_KEY) == str(PROTOCOL) else {}
-        packet, self._last_step = from_bytes(await request.body()), time.monotonic()
-        with self._seconds.time():
-            answer = await run_in_threadpool(self._client.step, packet, config)
-        self._last_step = time.monotonic()
+        return await self._step(headers, body)
+
+    async def _step(self, headers: Headers, body: bytes) -> Response:
+        config = CONFIG if headers.get(PROTOCOL_KEY) == str(PROTOCOL) else {}
+        start = self._last_step = time.monotonic()
+        step = self._thread.submit(self._client.step, from_bytes(body), config)
+        answer, self._last_step = await asyncio.wrap_future(step), time.monotonic()
+        self._seconds.observe(self._last_step - start)
         return Response(to_bytes(answer), media_type=BINARY)
+
+    async def _health(self, *_: object) -> Response:
+        """The cause stays in the party's log, as it may name a column that has an alias."""
+        try:
+            probe = self._thread.submit(self._client.probe)
+            await asyncio.wait_for(asyncio.wrap_future(probe), PROBE_WAIT)
+        except (MIVFLError, OSError) as error:
+            logger.error("Requests would fail: %r", error)
+            down = {"status": "down", "party": self._client.name}
+            return JSONResponse(down, HTTPStatus.SERVICE_UNAVAILABLE)
+        return JSONResponse({"status": "ok", "party": self._client.name})
 
     async def _drain(self) -> None:
         """A request takes several steps, so refuse new ones and wait for the rest."""

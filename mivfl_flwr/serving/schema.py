@@ -1,13 +1,27 @@
 """What callers send and get. The OpenAPI description is made from these classes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import models_json_schema
 
 from mivfl_flwr.party.live import MOST_IDS
+from mivfl_flwr.version import __version__
 
+EXPLAIN = "/v1/explain"
 MOST_BYTES = 2**20  # in a request's body
 MOST_AT_ONCE = 128  # requests, beyond which more are refused
+ERRORS = {
+    400: "The body cannot be parsed.",
+    401: "The token is missing or wrong.",
+    403: "A party's policy refuses the request.",
+    413: "The body is too large.",
+    422: "The request is not valid.",
+    429: "Too many requests are under way.",
+    502: "A party failed.",
+    503: "A party cannot be reached, or the log of decisions cannot be written.",
+    504: "A party is too slow.",
+}
 
 Name = Annotated[str, Field(max_length=256)]
 Whole = Annotated[int, Field(gt=-(10**38), lt=10**38)]
@@ -80,3 +94,37 @@ class Health(BaseModel):
 class Problem(BaseModel):
     detail: str
     party: str | None = Field(None, description="The party at which the request failed.")
+
+
+def openapi(*, with_token: bool) -> dict[str, Any]:
+    """Describe the coordinator's service."""
+    models = (ExplainRequest, ExplainResponse, Health, Problem)
+    references, schemas = models_json_schema(
+        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
+    )
+
+    def body(model: type[BaseModel], text: str) -> dict[str, Any]:
+        schema = references[model, "validation"]
+        return {"description": text, "content": {"application/json": {"schema": schema}}}
+
+    security: dict[str, Any] = {"security": [{"HTTPBearer": []}]} if with_token else {}
+    explain = security | {
+        "requestBody": body(ExplainRequest, "The IDs to explain.") | {"required": True},
+        "responses": {200: body(ExplainResponse, "Predictions and reasons.")}
+        | {status: body(Problem, text) for status, text in ERRORS.items()},
+    }
+    health = {200: body(Health, "Requests are answered."), 503: body(Health, "They are not.")}
+    metrics = security | {"responses": {200: {"description": "In Prometheus's format."}}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "MI-VFL", "version": __version__},
+        "paths": {
+            EXPLAIN: {"post": explain},
+            "/health": {"get": {"responses": health}},
+            "/metrics": {"get": metrics},
+        },
+        "components": {
+            "schemas": schemas["$defs"],
+            "securitySchemes": {"HTTPBearer": {"type": "http", "scheme": "bearer"}},
+        },
+    }

@@ -1,15 +1,13 @@
 """Who may connect: TLS, client certificates and the callers' token."""
 
-import logging
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from mivfl_flwr.errors import MIVFLError
-
-logger = logging.getLogger(__name__)
 
 SHORTEST_TOKEN = 16
 
@@ -51,16 +49,10 @@ def connecting(own: Identity, servers: Path | None) -> ssl.SSLContext:
     return context
 
 
-def warn_of_authorities(path: Path) -> None:
-    """An authority that signed the coordinator's certificate may have signed the parties' too."""
-    for certificate in x509.load_pem_x509_certificates(path.read_bytes()):
-        values = (extension.value for extension in certificate.extensions)
-        if any(isinstance(value, x509.BasicConstraints) and value.ca for value in values):
-            logger.warning(
-                "%s can sign certificates, and all that it signs pass for the coordinator. Give "
-                "the coordinator's own certificate, unless this is it.",
-                path,
-            )
+def certificates(path: Path) -> list[bytes]:
+    """Return the certificates in a PEM file, as DER."""
+    found = x509.load_pem_x509_certificates(path.read_bytes())
+    return [certificate.public_bytes(Encoding.DER) for certificate in found]
 
 
 def read_token(path: Path) -> bytes:

@@ -1,110 +1,106 @@
 """The coordinator's service, which callers ask for predictions and reasons."""
 
 import asyncio
+import json
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
-from typing import Any
 
-from fastapi import Depends, FastAPI
-from fastapi.exceptions import RequestValidationError
-from fastapi.security import HTTPBearer
+from pydantic import ValidationError
+from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import JSONResponse, Response
 
 from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.io.logs import Log
 from mivfl_flwr.party.data.live import GIVEN
 from mivfl_flwr.party.policy import REFUSAL
-from mivfl_flwr.serving.hosting import Guard, problem
+from mivfl_flwr.records import problems
 from mivfl_flwr.serving.links import TooSlow, Unreachable
-from mivfl_flwr.serving.monitoring import DecisionLog, ServiceMetrics, exposition
+from mivfl_flwr.serving.monitoring import ServiceMetrics, decisions, exposition
+from mivfl_flwr.serving.routing import JSON, Handler, Router, problem
 from mivfl_flwr.serving.schema import (
+    EXPLAIN,
     MOST_AT_ONCE,
     MOST_BYTES,
     ExplainRequest,
-    ExplainResponse,
     Health,
-    Problem,
+    openapi,
 )
 from mivfl_flwr.serving.scorer import Scorer
-from mivfl_flwr.version import __version__
 
 logger = logging.getLogger(__name__)
 
-EXPLAIN = "/v1/explain"
 PROBE_EVERY = 1.0  # seconds for which /health repeats itself, since anyone may ask
-ERRORS = {
-    400: "The body cannot be parsed.",
-    401: "The token is missing or wrong.",
-    403: "A party's policy refuses the request.",
-    413: "The body is too large.",
-    422: "The request is not valid.",
-    429: "Too many requests are under way.",
-    502: "A party failed.",
-    503: "A party cannot be reached, or the log of decisions cannot be written.",
-    504: "A party is too slow.",
-}
+FAILURE_LASTS = 10.0  # seconds for which /health tells of a failure that no probe explains
 
 
-class Service:
-    """An ASGI app."""
-
+class Service(Router):
     def __init__(
-        self, scorer: Scorer, token: bytes | None = None, log: DecisionLog | None = None
+        self, load: Callable[[], Scorer], token: bytes | None = None, log: Log | None = None
     ) -> None:
-        self._scorer, self._log, self._metrics = scorer, log, ServiceMetrics()
+        """`load` opens the model as it is on the disk, now and for each `reload`."""
+        self._load, self._log, self._metrics = load, log, ServiceMetrics()
+        self._scorer, self._loader = load(), ThreadPoolExecutor(1)
         self._under_way, self._probing = 0, asyncio.Lock()
         self._threads = ThreadPoolExecutor(MOST_AT_ONCE)  # so none queues behind a slow party
-        self._health: tuple[float, Health] | None = None
-        api = FastAPI(title="MI-VFL", version=__version__, docs_url=None, redoc_url=None)
-        described = [Depends(HTTPBearer(auto_error=False))] if token else []  # `Guard` checks it
-        errors: dict[int | str, dict[str, Any]]
-        errors = {code: {"model": Problem, "description": text} for code, text in ERRORS.items()}
-        api.post(EXPLAIN, response_model=ExplainResponse, responses=errors, dependencies=described)(
-            self.explain
-        )
-        api.get("/health", response_model=Health, responses={503: {"model": Health}})(self.health)
-        api.get("/metrics", response_class=Response, dependencies=described)(self.metrics)
-        api.exception_handler(RequestValidationError)(_invalid)
-        self._app = Guard(api, MOST_BYTES, token, public=("/health", "/openapi.json"))
+        self._probed: tuple[float, Health] | None = None
+        self._failing_until = 0.0
+        routes: dict[str, tuple[str, Handler]] = {
+            EXPLAIN: ("POST", self._explain),
+            "/health": ("GET", self._health),
+            "/metrics": ("GET", partial(exposition, self._metrics.registry)),
+            "/openapi.json": ("GET", self._description),
+        }
+        super().__init__(routes, MOST_BYTES, token, public=("/health", "/openapi.json"))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start = time.monotonic()
+    async def respond(self, request: Request) -> Response:
+        start, response = time.monotonic(), await super().respond(request)
+        if request.scope["path"] == EXPLAIN:
+            self._metrics.requests.labels(int(response.status_code)).inc()
+            self._metrics.seconds.observe(time.monotonic() - start)
+            expected = self._probed is not None and self._probed[1].status != "ok"
+            if response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR and not expected:
+                self._failing_until = time.monotonic() + FAILURE_LASTS
+            elif response.status_code == HTTPStatus.OK:
+                self._failing_until = 0.0
+        return response
 
-        async def counted(message: Message) -> None:
-            if message["type"] == "http.response.start" and scope["path"] == EXPLAIN:
-                self._metrics.requests.labels(int(message["status"])).inc()
-                self._metrics.seconds.observe(time.monotonic() - start)
-            await send(message)
+    def reload(self) -> Future[None]:
+        """Load the model again in the background. The old one answers until the new one can."""
+        return self._loader.submit(self._reload)
 
-        await self._app(scope, receive, counted)
+    def _reload(self) -> None:
+        try:
+            self._scorer, self._probed = self._load(), None
+        except Exception as error:
+            trace = not isinstance(error, MIVFLError)
+            logger.error("Model %s stays in use. %s", self._scorer.model.id, error, exc_info=trace)
 
-    async def explain(self, request: ExplainRequest) -> Response:
-        """Predict and explain some IDs."""
+    async def _explain(self, headers: Headers, body: bytes) -> Response:
+        if "json" not in headers.get("content-type", ""):
+            text = "Send JSON, with `Content-Type: application/json`."
+            return problem(HTTPStatus.UNPROCESSABLE_ENTITY, text)
+        try:
+            request = ExplainRequest.model_validate(json.loads(body))
+        except ValidationError as error:
+            return problem(HTTPStatus.UNPROCESSABLE_ENTITY, f"{problems(error):.1000}")
+        except (ValueError, RecursionError):
+            return problem(HTTPStatus.BAD_REQUEST, "The body is not JSON.")
         if self._under_way >= MOST_AT_ONCE:
             text = f"{MOST_AT_ONCE} requests are under way, and no more are taken."
             return problem(HTTPStatus.TOO_MANY_REQUESTS, text, headers={"Retry-After": "1"})
         self._under_way += 1
         try:
             return await asyncio.wrap_future(self._threads.submit(self._answer, request))
+        except Exception:
+            logger.exception("A request failed")
+            return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "The service's log says what failed.")
         finally:
             self._under_way -= 1
-
-    async def health(self) -> Response:
-        """Say which parties answer. `degraded` means that scores do without some."""
-        async with self._probing:
-            if self._health is None or self._health[0] < time.monotonic() - PROBE_EVERY:
-                found = await asyncio.to_thread(self._probe)
-                self._health = time.monotonic(), found
-        health = self._health[1]
-        status = HTTPStatus.SERVICE_UNAVAILABLE if health.status == "down" else HTTPStatus.OK
-        return Response(health.model_dump_json(), status, media_type="application/json")
-
-    async def metrics(self) -> Response:
-        """Give counts and times in Prometheus's format."""
-        return exposition(self._metrics.registry)
 
     def _answer(self, request: ExplainRequest) -> Response:
         try:
@@ -117,20 +113,42 @@ class Service:
             return problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
         try:
             if self._log:
-                self._log.record(response)
+                self._log.append(decisions(response))
         except OSError as error:
             text = f"The decision cannot be logged, so it is not given: {error.strerror}."
             logger.error("%s", text)
             return problem(HTTPStatus.SERVICE_UNAVAILABLE, text)
         self._metrics.count(response)
-        return Response(response.model_dump_json(exclude_unset=True), media_type="application/json")
+        return Response(response.model_dump_json(exclude_unset=True), media_type=JSON)
+
+    async def _description(self, *_: object) -> Response:
+        return JSONResponse(openapi(with_token=bool(self.token)))
+
+    async def _health(self, *_: object) -> Response:
+        async with self._probing:
+            if (probed := self._probed) is None or probed[0] < time.monotonic() - PROBE_EVERY:
+                found = await asyncio.to_thread(self._probe)
+                probed = self._probed = time.monotonic(), found
+        health = probed[1]
+        if health.status != "ok":
+            self._failing_until = 0.0  # the probes know the cause, and will see it end
+        elif time.monotonic() < self._failing_until:
+            health = health.model_copy(update={"status": "degraded"})
+        status = HTTPStatus.SERVICE_UNAVAILABLE if health.status == "down" else HTTPStatus.OK
+        return Response(health.model_dump_json(), status, media_type=JSON)
 
     def _probe(self) -> Health:
-        troubles = self._scorer.probe()
-        can_score, well = self._scorer.can_score(troubles), not any(troubles.values())
+        troubles = (scorer := self._scorer).probe()
+        can_score, well = scorer.can_score(troubles), not any(troubles.values())
+        try:
+            if self._log:
+                self._log.check()
+        except OSError as error:
+            logger.error("Decisions cannot be logged: %s.", error.strerror)
+            can_score = well = False
         return Health(
             status="ok" if well else "degraded" if can_score else "down",
-            model=self._scorer.model.id,
+            model=scorer.model.id,
             parties={party: "down" if trouble else "ok" for party, trouble in troubles.items()},
         )
 
@@ -145,12 +163,3 @@ def _status(error: PartyError, request: ExplainRequest) -> HTTPStatus:
     if request.rows.get(error.party) and GIVEN in error.cause:
         return HTTPStatus.UNPROCESSABLE_ENTITY
     return HTTPStatus.BAD_GATEWAY
-
-
-async def _invalid(request: Request, error: RequestValidationError) -> Response:
-    """Name the fields that are wrong. FastAPI would quote their values too."""
-    causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-    text = "; ".join(causes)
-    if "json" not in request.headers.get("content-type", ""):
-        text = "Send JSON, with `Content-Type: application/json`."
-    return problem(HTTPStatus.UNPROCESSABLE_ENTITY, f"{text:.1000}")

@@ -68,6 +68,12 @@ class Lending:
         urls = {party: host.url for party, host in hosts.items()}
         return self.serve(*self.identity(shown, "party-"), trusted, *flags, **urls)
 
+    def health_of(self, party):
+        """Ask a `serve-party` for its own /health."""
+        tls = ssl.create_default_context(cafile=self.certificates / "ca.crt")
+        tls.load_cert_chain(*(self.certificates / f"coordinator.{end}" for end in ("pem", "key")))
+        return httpx.get(f"{party.url}/health", verify=tls, trust_env=False).status_code
+
     def identity(self, name, prefix=""):
         stem = self.certificates / name
         return [f"--{prefix}cert={stem}.pem", f"--{prefix}key={stem}.key"]
@@ -121,6 +127,8 @@ def lending(request, models, tmp_path, monkeypatch):
         hosts.callback(lambda: hosts.stop(*hosts.threads))
         monkeypatch.setattr(Host, "run_alone", lambda host: hosts.run(host))
         monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
+        for threads in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # the commands set them for good
+            monkeypatch.setenv(threads, "1")
         monkeypatch.setattr("mivfl_flwr.serving.party_service.QUIET", 0)
         monkeypatch.setattr("mivfl_flwr.serving.hosting.LINGER", 0.05)
         monkeypatch.setattr("mivfl_flwr.serving.service.PROBE_EVERY", 0)

@@ -1,7 +1,10 @@
 """Who may call the coordinator's service, what is refused, and what its operator sees."""
 
 import json
+import re
+import socket
 import ssl
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -80,6 +83,43 @@ def test_bad_and_oversized_requests_are_refused_with_their_cause(lending, monkey
         assert client.post("/v1/explain", content=content, headers=headers).status_code == status
     monkeypatch.setattr("mivfl_flwr.serving.service.MOST_AT_ONCE", 0)
     ask(client, IDS, 429)
+
+
+def exchange(client, *parts):
+    """Send raw bytes, and return all that comes back before the service hangs up."""
+    with socket.create_connection((client.base_url.host, client.base_url.port), 30) as connection:
+        for part in parts:
+            connection.sendall(part)
+        answer = b""
+        with suppress(ConnectionResetError):
+            while part := connection.recv(2**16):
+                answer += part
+    return [int(status) for status in re.findall(rb"HTTP/1\.1 (\d+)", answer)]
+
+
+def test_headers_have_limits_of_size_and_time(lending, monkeypatch):
+    client, large = lending.serve(), b"x: " + b"x" * 2**15
+    get, post = b"GET /metrics HTTP/1.1\r\n", b"POST /v1/explain HTTP/1.1\r\n"
+    chunked = post + b"transfer-encoding: chunked\r\n\r\n1\r\n{\r\n0\r\n"
+    assert exchange(client, get + large[:30_000] + b"\r\nconnection: close\r\n\r\n") == [200]
+    for request in (
+        get + large + b"\r\n\r\n",
+        get + b"x: x\r\n" * 6000,
+        b"GET /" + b"x" * 2**15,
+        chunked + large + large[3:],  # after the body
+    ):
+        assert exchange(client, request) == [431]
+    monkeypatch.setattr("mivfl_flwr.serving.hosting.REQUEST_WAIT", 0.05)
+    for request in (b"", b"\r\n", get, chunked, post + b"content-length: 9\r\n\r\n{"):
+        assert exchange(client, request) == [408]
+    assert exchange(client, get + b"\r\n" + get)[-1] == 408  # the second on its connection
+
+
+def test_an_unknown_path_method_or_type_is_named(lending):
+    client = lending.serve()
+    assert (client.get("/v1").status_code, client.get("/v1/explain").status_code) == (404, 405)
+    assert client.head("/health").status_code == 200
+    assert "Send JSON" in client.post("/v1/explain", data={"ids": "1"}).json()["detail"]
 
 
 def test_decisions_are_counted_and_logged_or_else_not_given(lending):

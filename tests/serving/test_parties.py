@@ -47,14 +47,20 @@ def test_a_changed_policy_applies_to_the_next_request(lending):
         assert cause in ask(client, IDS[:2], status)["detail"]
 
 
+def source(lending, kind):
+    """Return the telco's node config for its file, or for the same rows in a database."""
+    with closing(sqlite3.connect(path := lending.folder / "telco.db")) as connection:
+        lending.federation.tables["telco"].to_sql("people", connection, index=False)
+    return {"data": f"sqlite:///{path}", "table": "people"} if kind == "database" else {}
+
+
 @pytest.mark.parametrize("kind", ["file", "database"])
 def test_opt_outs_apply_as_soon_as_they_are_listed_and_every_answer_is_logged(lending, kind):
     (listed := lending.folder / "out.csv").write_text(f"{IDS[0]}\n")
-    with closing(sqlite3.connect(path := lending.folder / "telco.db")) as connection:
-        lending.federation.tables["telco"].to_sql("people", connection, index=False)
-    source = {"data": f"sqlite:///{path}", "table": "people"} if kind == "database" else {}
     policy = 'opted-out = "out.csv"\nlog = "sent.log"'
-    client = lending.reach(telco=lending.serve_party("telco", policy=policy, **source))
+    client = lending.reach(
+        telco=lending.serve_party("telco", policy=policy, **source(lending, kind))
+    )
     assert statuses(client, IDS[:3]) == ["missing: telco", "ok", "ok"]
     listed.write_text(f"{IDS[0]}\n{IDS[1].upper()}\n")
     assert statuses(client, IDS[:3]) == ["missing: telco", "missing: telco", "ok"]
@@ -62,6 +68,19 @@ def test_opt_outs_apply_as_soon_as_they_are_listed_and_every_answer_is_logged(le
     replies = [line["answer"]["reply"] for line in lines]
     assert [r["ids"] for r in replies if r["kind"] == "welcome"] == [[], IDS[1:3], IDS[2:3]]
     assert {"outputs", "scores", "reasons"} < {reply["kind"] for reply in replies}
+
+
+@pytest.mark.parametrize("kind", ["file", "database"])
+def test_a_half_written_list_of_opt_outs_lets_nobody_back_in(lending, kind):
+    (listed := lending.folder / "out.csv").write_text(whole := f"{IDS[0]}\n{IDS[1]}\n")
+    party = lending.serve_party("telco", policy='opted-out = "out.csv"', **source(lending, kind))
+    client = lending.reach(telco=party)
+    for end in (len(whole), 0, 3, 7, 10):
+        listed.write_text(whole[:end])
+        assert statuses(client, IDS[:3]) == ["missing: telco", "missing: telco", "ok"]
+    (new := lending.folder / "new.csv").write_text(IDS[1])
+    new.replace(listed)
+    assert statuses(client, IDS[:3]) == ["ok", "missing: telco", "ok"]
 
 
 def test_the_caps_of_a_policy_hold_for_many_clients_at_once(lending):
@@ -152,6 +171,12 @@ def test_only_the_coordinators_certificate_gets_in_and_only_a_trusted_party_is_a
     write_certificates(lending.folder, [])
     client = lending.reach(f"--party-ca={lending.folder / 'ca.crt'}", bank=bank)
     assert "not trusted" in ask(client, IDS, 503)["detail"]
+
+
+def test_pinning_an_authority_admits_nothing_that_it_signed(lending, caplog):
+    bank = lending.serve_party("bank", f"--coordinator-cert={lending.certificates / 'ca.crt'}")
+    assert lending.reach(bank=bank).get("/health").json()["parties"]["bank"] == "down"
+    assert "--coordinator-cert signed, but is not it" in caplog.text
 
 
 def test_a_party_with_another_model_or_name_is_named(lending, models):

@@ -1,6 +1,7 @@
 """The benchmark's run with a killed party, in small."""
 
 import signal
+import time
 
 import pytest
 
@@ -20,6 +21,14 @@ def test_a_party_that_is_killed_and_restarted_causes_clear_errors_and_no_wrong_a
     with Services(run, nodes, tmp_path, tmp_path) as services:
         services.start()
         found = at_once(services, ids, model.explain(files, ids=ids))
+        for process in services.processes.values():
+            process.send_signal(signal.SIGHUP)
+        log = tmp_path / f"serve-{COORDINATOR}.log"
+        deadline = time.monotonic() + 60
+        while log.read_text().count("Serving model") < 2 and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert log.read_text().count("Serving model") == 2
+        assert [process.poll() for process in services.processes.values()] == [None] * 3
         services.processes[COORDINATOR].terminate()
         assert services.processes[COORDINATOR].wait(60) == 128 + signal.SIGTERM
     assert (found["right"], found["wrong"], found["unclear"]) == (60, 0, 0)

@@ -11,8 +11,9 @@ import pytest
 
 from mivfl_flwr import MIVFLError
 from mivfl_flwr.io import folders
-from mivfl_flwr.io.results import Results
+from mivfl_flwr.io.results import Results, read_metrics
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.records import Array
 
 
@@ -153,10 +154,16 @@ def failing(monkeypatch, owner, name, fails):
     monkeypatch.setattr(owner, name, call)
 
 
+@pytest.fixture
+def no_swap(monkeypatch):
+    """As for a mount point, or a system that cannot exchange two folders."""
+    monkeypatch.setattr(folders, "_swap", lambda *_: False)
+
+
 @pytest.mark.parametrize(
     ("name", "nth"), [("fsync", 1), ("mkdir", 3), ("rename", 1), ("rename", 2)]
 )
-def test_a_full_disk_leaves_the_old_output(tmp_path, monkeypatch, name, nth):
+def test_a_full_disk_leaves_the_old_output(tmp_path, monkeypatch, no_swap, name, nth):
     write_labels(out := tmp_path / "out", "first")
     calls = iter(range(1, 99))
     owner = os if name == "fsync" else Path
@@ -168,18 +175,75 @@ def test_a_full_disk_leaves_the_old_output(tmp_path, monkeypatch, name, nth):
 
 
 @pytest.mark.parametrize("full", [False, True])
-def test_output_on_another_disk_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, full):
+def test_output_on_another_disk_is_replaced_whole_or_not_at_all(
+    tmp_path, monkeypatch, no_swap, full
+):
     write_labels(out := tmp_path / "out", "first")
 
     def crosses(source, target):
         return source.is_relative_to(out) != target.is_relative_to(out) and errno.EXDEV
 
-    failing(monkeypatch, Path, "rename", crosses)
+    failing(monkeypatch, os, "rename", crosses)
     failing(monkeypatch, shutil, "copyfile", lambda *_: full and errno.ENOSPC)
     with pytest.raises(MIVFLError, match="No space left") if full else nullcontext():
         write_labels(out, "second", overwrite=True)
     assert (out / "labels.csv").read_text() == ("first" if full else "second")
     assert sorted(tmp_path.rglob("*")) == [out, out / "labels.csv"]
+
+
+def write_run(out, text):
+    with folders.drafted(out, folders.RUN, overwrite=True) as draft:
+        for name in ("model/server.safetensors", "split.csv", RUN_FILES[text]):
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text)
+
+
+RUN_FILES = {"old": "drift.csv", "new": "notices.csv"}
+
+
+def files_in(folder):
+    return {p.relative_to(folder): p.read_text() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.mark.parametrize("swaps", [True, False])
+def test_a_kill_at_any_moment_of_overwriting_leaves_a_whole_run(tmp_path, monkeypatch, swaps):
+    """A copy is made before each change to the disk, since a kill would leave just that."""
+    write_run(out := tmp_path / "out", "old")
+    old, inode, left = files_in(out), out.stat().st_ino, []
+
+    def copy_aside(*_):
+        left.append(tmp_path / f"killed-{len(left)}")
+        subprocess.run(["cp", "-r", out, left[-1]], check=True)
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "link", "unlink", "rmdir", "mkdir"):
+            failing(patch, os, name, copy_aside)
+        if not swaps:
+            patch.setattr(folders, "_swap", lambda *_: False)
+        write_run(out, "new")
+    for folder in () if swaps else left:
+        with pytest.raises(MIVFLError, match=r"holds no metrics\.json"):
+            read_metrics(folder)  # whatever opens a run mends it first
+    found, new = [files_in(folder) for folder in left], files_in(out)
+    assert (found[0], found[-1], set(new.values())) == (old, new, {"new"})
+    assert all(files in (old, new) for files in found)
+    assert out.stat().st_ino == inode
+
+
+def test_a_file_is_read_only_once_its_writer_has_stopped(tmp_path, monkeypatch):
+    (path := tmp_path / "policy.toml").write_text("max-k = 3\n")
+    monkeypatch.setattr("mivfl_flwr.io.storage.SETTLE", 60)
+    rest = ["max-scored = 1", "00\n"]
+
+    def write_on(seconds):
+        if seconds and rest:
+            path.write_text(path.read_text() + rest.pop(0))
+
+    monkeypatch.setattr("time.sleep", write_on)
+    assert Policy.read(path) == Policy(max_k=3, max_scored=100)
+    rest += ["# more\n"] * 9
+    with pytest.raises(MIVFLError, match="still being written"):
+        Policy.read(path)
 
 
 KILLED = """

@@ -145,9 +145,14 @@ def opted_out(policy: Policy, id_column: str, reading: Reading) -> set[str]:
         if any(map(is_rounded, listed)):
             raise MIVFLError("Its `opted-out` list has IDs that a spreadsheet has rounded.")
         return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
-    if listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip():
-        return set()
+
+    def read(path: Path) -> set[str]:
+        empty = path.is_file() and not path.read_bytes().removeprefix(BOM_UTF8).strip()
+        return set() if empty else set(read_ids(path, id_column, reading))
+
     try:
-        return set(read_ids(listed, id_column, reading))
+        return policy.read_opt_outs(listed, read)
+    except FileNotFoundError:
+        raise MIVFLError(f"Its `opted-out` list cannot be used. {listed} does not exist.") from None
     except MIVFLError as error:
         raise MIVFLError(f"Its `opted-out` list cannot be used. {error}") from None
