@@ -37,8 +37,8 @@ def own_home(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def settled_at_once(monkeypatch):
-    """Spare the tests the wait for a policy or a list of opt-outs that they have just written."""
-    monkeypatch.setattr("mivfl_flwr.io.storage.SETTLE", 0)
+    """Spare the tests the wait for a file that they have just written."""
+    monkeypatch.setattr("mivfl_flwr.io.sources.QUIET", 0)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Where a table comes from. This module is light: every step of a party imports it."""
 
+import stat
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -20,6 +22,8 @@ class Partition(Protocol):
     def to_pandas(self) -> Any: ...
 
 
+QUIET = 1.0  # seconds for which nothing must have been written to a file
+
 # Text is a path or a database's URL.
 # A mapping holds "images" and their IDs. A bare array of images is aligned by position.
 Source: TypeAlias = Union[str, Path, "pd.DataFrame", Partition, Mapping[str, Any], "NDArray[Any]"]
@@ -36,9 +40,11 @@ def modified(source: Source | None) -> str | None:
 
 def version_of(source: object) -> tuple[Any, ...]:
     """Return what changes when a file is replaced, even by one with the same date."""
-    if not isinstance(source, str | Path) or not (path := Path(source)).exists():
+    path = Path(source) if isinstance(source, str) else source
+    if not isinstance(path, Path) or not path.exists():
         return ()
-    status, parts = path.stat(), modified(path) if path.is_dir() else None
+    status = path.stat()
+    parts = modified(path) if stat.S_ISDIR(status.st_mode) else None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, parts
 
 
@@ -50,3 +56,12 @@ def unchanged(name: str, source: object, version: object) -> Iterator[None]:
     finally:
         if version_of(source) != version:
             raise MIVFLError(f"{name} changed while it was read. Try again once it is whole.")
+
+
+@contextmanager
+def settled(path: Path) -> Iterator[None]:
+    """Wait until a file has been left alone, and refuse it if it changes before the block ends."""
+    with unchanged(str(path), path, version := version_of(path)):
+        if version:
+            time.sleep(min(QUIET, max(0, path.stat().st_mtime + QUIET - time.time())))
+        yield

@@ -4,12 +4,10 @@ import json
 import os
 import sys
 import threading
-import time
 import zlib
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -21,9 +19,6 @@ from mivfl_flwr.records import Packet, Record
 CHECKSUM = "crc32"  # it finds damage, and does not stand in the way of a forger
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 DRAFT = ".partial"  # the suffix of a file or folder that is still being written
-SETTLE, SETTLE_TRIES = 1.0, 3  # seconds without a change, after which a file counts as finished
-
-T = TypeVar("T")
 
 
 class Stored(Record):
@@ -90,23 +85,6 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
             sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def read_settled(path: Path, read: Callable[[Path], T]) -> T:
-    """Read a file that someone else writes, once they have stopped writing it."""
-    for _ in range(SETTLE_TRIES):
-        before = path.stat()
-        time.sleep(min(max(before.st_mtime + SETTLE - time.time(), 0), SETTLE))
-        if _unchanged(path, before):
-            found = read(path)
-            if _unchanged(path, before):
-                return found
-    raise MIVFLError(f"{path} is still being written. Write it elsewhere, and rename it.")
-
-
-def _unchanged(path: Path, before: os.stat_result) -> bool:
-    now = path.stat()
-    return (now.st_ctime_ns, now.st_size) == (before.st_ctime_ns, before.st_size)
 
 
 def lock(handle: int, *, wait: bool) -> bool:

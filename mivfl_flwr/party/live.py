@@ -222,6 +222,19 @@ class LiveClient(PartyClient):
         except MIVFLError as error:
             logger.warning("Party %r: %s For single IDs, set min-scored = 1.", self.name, error)
 
+    def is_ready(self) -> bool:
+        """Whether a step would wait for no other step, no database and no reading of its table."""
+        if not self._turn.acquire(blocking=False):
+            return False
+        try:
+            party = self._party
+            follows = not party.policy_file or party._policy_version == version_of(
+                party.policy_file
+            )
+            return follows and party.table.is_in_memory()
+        finally:
+            self._turn.release()
+
     def probe(self) -> None:
         """Raise any error that would stop a request for the model that was last asked for."""
         with self._turn:

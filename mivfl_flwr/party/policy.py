@@ -1,11 +1,8 @@
 """What a party allows. It comes from the party's own file, and no message can change it."""
 
-import logging
 import math
 import re
 import tomllib
-from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -14,15 +11,12 @@ from pydantic import Field
 
 from mivfl_flwr.config.settings import DEFAULT_K, DEFAULT_MIN_POINTS, Choices, MethodName
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.sources import modified
-from mivfl_flwr.io.storage import read_settled
+from mivfl_flwr.io.sources import modified, settled
 from mivfl_flwr.io.tables.cells import fold, tidy
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.registry import FAST_DISCLOSES
 from mivfl_flwr.seeds import derive
-
-logger = logging.getLogger(__name__)
 
 REFUSAL = "Its policy (`"  # how every refusal begins
 
@@ -57,7 +51,8 @@ class Policy(Choices):
     def read(cls, path: Path) -> Self:
         """Read a policy file. Paths in it start from its own folder."""
         try:
-            lines = tomllib.loads(read_settled(path, Path.read_bytes).decode("utf-8-sig"))
+            with settled(path):
+                lines = tomllib.loads(path.read_text("utf-8-sig"))
         except OSError as error:
             raise MIVFLError(f"{path} cannot be read: {error.strerror}.") from None
         except ValueError as error:
@@ -67,23 +62,6 @@ class Policy(Choices):
             if isinstance(values.get(key), str):
                 values[key] = path.absolute().parent / values[key]
         return cls(**values)
-
-    def read_opt_outs(self, path: Path, read: Callable[[Path], set[str]]) -> set[str]:
-        """Read the list of opt-outs, so that a half-written one lets nobody back in.
-
-        A list whose writer has stalled looks like a shorter list. So an ID stays opted out until
-        a new file without it is renamed into place, or the policy is read again.
-        """
-        listed, inode = read_settled(path, read), path.stat().st_ino
-        if lost := self._opt_outs.get(inode, set()) - listed:
-            logger.warning("%s has lost %d IDs in place. They stay opted out.", path, len(lost))
-        self._opt_outs.clear()
-        return self._opt_outs.setdefault(inode, listed | lost)
-
-    @cached_property
-    def _opt_outs(self) -> dict[int, set[str]]:
-        """The list as it was last read, under its file's inode."""
-        return {}
 
     def digest(self) -> int:
         """Return a number that changes with the rules, and with the list of opt-outs."""

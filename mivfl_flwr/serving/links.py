@@ -5,6 +5,7 @@ An exchange first sends to every party and then hears each, so that they work at
 
 import socket
 import ssl
+import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -31,6 +32,10 @@ BINARY = "application/octet-stream"
 MOST_STEP_BYTES = 2**26
 GRACE = 0.05  # seconds in which to read an answer that came while another was awaited
 
+# Python runs one thread at a time, and a switch in the middle of a computation costs the
+# processor's caches. So requests take turns, and give way only while they wait for a party.
+_TURN = threading.Lock()
+
 
 class Unreachable(PartyError):
     """A party is down, cannot be trusted to be itself, or is too slow."""
@@ -55,7 +60,7 @@ class Call(ABC):
 
 
 class LocalLink:
-    """A party with a thread of its own, so that a database that hangs holds up no caller."""
+    """A party in this process. A step that might hang, as on a database, gets its own thread."""
 
     def __init__(self, client: LiveClient, timeout: float) -> None:
         self.client, self.timeout = client, timeout
@@ -231,15 +236,22 @@ Link = LocalLink | RemoteLink
 @contextmanager
 def calling(links: Mapping[str, Link], given: Mapping[str, GivenRows]) -> Iterator[Exchange]:
     """Yield the exchange of one request."""
-    with ExitStack() as stack:
+    own = {party: link.client for party, link in links.items() if isinstance(link, LocalLink)}
+    with _TURN, ExitStack() as stack:
         calls = {
             party: stack.enter_context(closing(link.call(given.get(party, ()))))
             for party, link in links.items()
         }
 
         def exchange(packets: dict[str, Packet]) -> dict[str, Packet]:
-            for party, packet in packets.items():
-                calls[party].send(packet)
-            return {party: calls[party].receive() for party in packets}
+            if all(party in own and own[party].is_ready() for party in packets):
+                return {p: own[p].step(packets[p], CONFIG, given.get(p, ())) for p in packets}
+            _TURN.release()
+            try:
+                for party, packet in packets.items():
+                    calls[party].send(packet)
+                return {party: calls[party].receive() for party in packets}
+            finally:
+                _TURN.acquire()
 
         yield exchange

@@ -53,8 +53,12 @@ class PartyService:
     async def _step(self, headers: Headers, body: bytes) -> Response:
         config = CONFIG if headers.get(PROTOCOL_KEY) == str(PROTOCOL) else {}
         start = self._last_step = time.monotonic()
-        step = self._thread.submit(self._client.step, from_bytes(body), config)
-        answer, self._last_step = await asyncio.wrap_future(step), time.monotonic()
+        step = partial(self._client.step, from_bytes(body), config)
+        if self._client.is_ready():  # it cannot hang, so it is spared the way to another thread
+            answer = step()
+        else:
+            answer = await asyncio.wrap_future(self._thread.submit(step))
+        self._last_step = time.monotonic()
         self._seconds.observe(self._last_step - start)
         return Response(to_bytes(answer), media_type=BINARY)
 

@@ -1,6 +1,6 @@
 """From a request to its handler, past the token and the limit on bodies.
 
-A web framework's routing and middleware would take a tenth of the time of a request for one ID.
+A web framework's routing and middleware would slow each request, and four paths need neither.
 """
 
 import hmac

@@ -75,10 +75,11 @@ def test_a_half_written_list_of_opt_outs_lets_nobody_back_in(lending, kind):
     (listed := lending.folder / "out.csv").write_text(whole := f"{IDS[0]}\n{IDS[1]}\n")
     party = lending.serve_party("telco", policy='opted-out = "out.csv"', **source(lending, kind))
     client = lending.reach(telco=party)
-    for end in (len(whole), 0, 3, 7, 10):
-        listed.write_text(whole[:end])
-        assert statuses(client, IDS[:3]) == ["missing: telco", "missing: telco", "ok"]
-    (new := lending.folder / "new.csv").write_text(IDS[1])
+    assert statuses(client, IDS[:3]) == ["missing: telco", "missing: telco", "ok"]
+    for part in ("", whole[:3], whole[:7], whole[:10], f"a\nb\n{IDS[0]}\n"):
+        listed.write_text(part)
+        assert "rename it when it is whole" in ask(client, IDS[:3], 502)["detail"]
+    (new := lending.folder / "new.csv").write_text(f"{IDS[1]}\n")
     new.replace(listed)
     assert statuses(client, IDS[:3]) == ["ok", "missing: telco", "ok"]
 
@@ -227,6 +228,7 @@ def test_a_slow_party_is_named_and_its_late_answer_reaches_no_one(lending, monke
         return step(party, *arguments)
 
     monkeypatch.setattr(LiveClient, "step", slowly)
+    lending.file("bank").touch()  # so that the step has to read it
     assert ask(client, IDS[:1], 504)["detail"] == "Party 'bank': It did not answer within 1 s."
     wake.set()
     tries = (client.post("/v1/explain", json={"ids": IDS[1:2]}) for _ in range(30))

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mivfl_flwr import MIVFLError
+from mivfl_flwr import MIVFLError, Reading
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results, read_metrics
 from mivfl_flwr.io.storage import Stored
+from mivfl_flwr.party.data.base import opted_out
 from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.records import Array
 
@@ -230,20 +231,21 @@ def test_a_kill_at_any_moment_of_overwriting_leaves_a_whole_run(tmp_path, monkey
     assert out.stat().st_ino == inode
 
 
-def test_a_file_is_read_only_once_its_writer_has_stopped(tmp_path, monkeypatch):
-    (path := tmp_path / "policy.toml").write_text("max-k = 3\n")
-    monkeypatch.setattr("mivfl_flwr.io.storage.SETTLE", 60)
-    rest = ["max-scored = 1", "00\n"]
+@pytest.mark.parametrize("name", ["policy.toml", "out.csv"])
+def test_a_policy_or_list_of_opt_outs_is_refused_while_it_is_written(tmp_path, monkeypatch, name):
+    (tmp_path / "policy.toml").write_text("opted-out = 'out.csv'\n")
+    (tmp_path / "out.csv").write_text("17\n")
+    monkeypatch.setattr("mivfl_flwr.io.sources.QUIET", 60)
+    waits = []
 
     def write_on(seconds):
-        if seconds and rest:
-            path.write_text(path.read_text() + rest.pop(0))
+        waits.append(seconds)
+        (tmp_path / name).write_text((tmp_path / name).read_text() + "\n")
 
     monkeypatch.setattr("time.sleep", write_on)
-    assert Policy.read(path) == Policy(max_k=3, max_scored=100)
-    rest += ["# more\n"] * 9
-    with pytest.raises(MIVFLError, match="still being written"):
-        Policy.read(path)
+    with pytest.raises(MIVFLError, match=rf"{name} .*changed"):
+        opted_out(Policy.read(tmp_path / "policy.toml"), "id", Reading())
+    assert min(waits) > 0
 
 
 KILLED = """

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.reading import COLUMN_LISTS, DIRECTIONS, NAMED_LISTS, Reading, option
 from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.sources import settled
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import canonical, is_rounded, meant_by
 from mivfl_flwr.io.tables.table import Table, read_ids
@@ -145,14 +146,9 @@ def opted_out(policy: Policy, id_column: str, reading: Reading) -> set[str]:
         if any(map(is_rounded, listed)):
             raise MIVFLError("Its `opted-out` list has IDs that a spreadsheet has rounded.")
         return {canonical(id_, loose=reading.id_match == "loose") for id_ in listed}
-
-    def read(path: Path) -> set[str]:
-        empty = path.is_file() and not path.read_bytes().removeprefix(BOM_UTF8).strip()
-        return set() if empty else set(read_ids(path, id_column, reading))
-
     try:
-        return policy.read_opt_outs(listed, read)
-    except FileNotFoundError:
-        raise MIVFLError(f"Its `opted-out` list cannot be used. {listed} does not exist.") from None
+        with settled(listed):
+            empty = listed.is_file() and not listed.read_bytes().removeprefix(BOM_UTF8).strip()
+            return set() if empty else set(read_ids(listed, id_column, reading))
     except MIVFLError as error:
         raise MIVFLError(f"Its `opted-out` list cannot be used. {error}") from None

@@ -101,7 +101,9 @@ class LiveTable:
             ),
         )
         listed = policy.opted_out if isinstance(policy.opted_out, Path) else None
-        self._opt_outs = WatchedFile(listed, lambda: OptOuts(opted_out(policy, id_column, reading)))
+        self._opt_outs = WatchedFile(
+            listed, lambda: OptOuts(opted_out(policy, id_column, reading)), lambda own: own.listed
+        )
         self._everyone, self._resting = everyone, (-math.inf, "")
 
     def find(self, ids: Sequence[str], given: GivenRows = ()) -> FoundRows:
@@ -125,6 +127,9 @@ class LiveTable:
             table.require_sound(encoders)
         table.encode(encoders, [])
 
+    def is_in_memory(self) -> bool:
+        return not is_url(self._source) and self._file.is_loaded()
+
     def has(self, column: str) -> bool:
         return self._stored(["0"]).has(column)
 
@@ -147,13 +152,13 @@ class OptOuts:
     """A list of opt-outs, against which a few IDs are held at a cost that its length spares."""
 
     def __init__(self, listed: set[str]) -> None:
-        self._count = len(listed)
+        self.listed = listed
         self._by_stem: dict[str, set[str]] = {}
         for id_ in listed:
             self._by_stem.setdefault(_stem(id_), set()).add(id_)
 
     def __len__(self) -> int:
-        return self._count
+        return len(self.listed)
 
     def without(self, table: TableData, ids: Sequence[str]) -> list[str]:
         """Return the IDs that the table holds, less those that the list may mean."""

@@ -1,18 +1,16 @@
 """Follow a file that may be replaced while a service runs, and never act on half of one."""
 
 import os
-import time
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.sources import unchanged, version_of
+from mivfl_flwr.io.sources import settled, version_of
 
 T = TypeVar("T", bound=Sized)
 
-QUIET = 1.0  # seconds for which nothing must have been written to a file
 SHRUNK = 0.9  # of its rows, below which a file that was overwritten may be unfinished
 _RENAME = "Write it under another name, and rename it when it is whole."
 
@@ -24,13 +22,17 @@ class _Outline:
     inode: int
     rows: int
     ends_its_line: bool
+    ids: set[str]
 
 
 class WatchedFile(Generic[T]):
     """Each version of the file is loaded once, whether that succeeds or fails."""
 
-    def __init__(self, source: object, load: Callable[[], T]) -> None:
-        self._source, self._load = source, load
+    def __init__(
+        self, source: object, load: Callable[[], T], ids: Callable[[T], set[str]] = lambda _: set()
+    ) -> None:
+        """None of a version's `ids` may be missing from one that is written over it in place."""
+        self._source, self._load, self._ids = source, load, ids
         self._version: object = None
         self._outcome: T | str = ""  # what was loaded, or why it was not
         self._accepted: _Outline | None = None
@@ -39,7 +41,7 @@ class WatchedFile(Generic[T]):
         if (version := version_of(self._source)) != self._version:
             self._version, self._outcome = None, ""  # the new one needs the old one's memory
             try:
-                self._outcome = self._whole(version) if version else self._load()
+                self._outcome = self._whole() if version else self._load()
             except MIVFLError as error:
                 self._outcome = str(error)
             self._version = version
@@ -47,18 +49,20 @@ class WatchedFile(Generic[T]):
             raise MIVFLError(self._outcome)
         return self._outcome
 
-    def _whole(self, version: object) -> T:
-        path = Path(str(self._source))
-        with unchanged(str(path), path, version):
-            status = path.stat()
-            time.sleep(min(QUIET, max(0, status.st_mtime + QUIET - time.time())))
+    def is_loaded(self) -> bool:
+        return version_of(self._source) == self._version
+
+    def _whole(self) -> T:
+        with settled(path := Path(str(self._source))):
             loaded = self._load()
-            now = _Outline(status.st_ino, len(loaded), _ends_its_line(path))
+            now = _Outline(path.stat().st_ino, len(loaded), _ends_its_line(path), self._ids(loaded))
         if then := self._accepted:
             if then.ends_its_line and not now.ends_its_line:
                 raise MIVFLError(f"{path} seems cut off, as its last line has no end. {_RENAME}")
             if now.inode == then.inode and now.rows < SHRUNK * then.rows:
                 raise MIVFLError(f"{path} has lost many rows, so may be half written. {_RENAME}")
+            if now.inode == then.inode and then.ids - now.ids:
+                raise MIVFLError(f"{path} has lost IDs, so may be half written. {_RENAME}")
         self._accepted = now
         return loaded
 
