@@ -233,10 +233,15 @@ def _close_all(connections: deque[socket.socket]) -> None:
 Link = LocalLink | RemoteLink
 
 
+def ready_here(links: Mapping[str, Link]) -> dict[str, LiveClient] | None:
+    """Return the parties, if all run in this process and none would have to wait."""
+    own = {party: link.client for party, link in links.items() if isinstance(link, LocalLink)}
+    return own if len(own) == len(links) and all(c.is_ready() for c in own.values()) else None
+
+
 @contextmanager
 def calling(links: Mapping[str, Link], given: Mapping[str, GivenRows]) -> Iterator[Exchange]:
     """Yield the exchange of one request."""
-    own = {party: link.client for party, link in links.items() if isinstance(link, LocalLink)}
     with _TURN, ExitStack() as stack:
         calls = {
             party: stack.enter_context(closing(link.call(given.get(party, ()))))
@@ -244,7 +249,7 @@ def calling(links: Mapping[str, Link], given: Mapping[str, GivenRows]) -> Iterat
         }
 
         def exchange(packets: dict[str, Packet]) -> dict[str, Packet]:
-            if all(party in own and own[party].is_ready() for party in packets):
+            if own := ready_here(links):
                 return {p: own[p].step(packets[p], CONFIG, given.get(p, ())) for p in packets}
             _TURN.release()
             try:

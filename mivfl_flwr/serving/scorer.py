@@ -13,10 +13,12 @@ from mivfl_flwr.server.live import LiveExplaining, for_serving
 from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply
-from mivfl_flwr.serving.links import Link, Unreachable, calling
+from mivfl_flwr.serving.links import Link, Unreachable, calling, ready_here
 from mivfl_flwr.serving.schema import ExplainRequest, ExplainResponse, ScoredId
 
 logger = logging.getLogger(__name__)
+
+FEW_IDS = 16  # which take hardly longer than one
 
 
 class Scorer:
@@ -30,6 +32,10 @@ class Scorer:
         self.model = for_serving(job.state.model)
         self._links = links
         self._can_do_without = model.for_absence and not method_of(model.settings).masks
+
+    def is_quick(self, request: ExplainRequest) -> bool:
+        """Whether `explain` would take a few milliseconds, and wait for nothing."""
+        return len(request.ids) <= FEW_IDS and bool(ready_here(self._links))
 
     def explain(self, request: ExplainRequest) -> ExplainResponse:
         """Start again without a party that does not answer, if the model was trained for that."""

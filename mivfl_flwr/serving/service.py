@@ -95,6 +95,8 @@ class Service(Router):
             return problem(HTTPStatus.TOO_MANY_REQUESTS, text, headers={"Retry-After": "1"})
         self._under_way += 1
         try:
+            if self._scorer.is_quick(request):  # another thread would add a fifth to its time
+                return self._answer(request)
             return await asyncio.wrap_future(self._threads.submit(self._answer, request))
         except Exception:
             logger.exception("A request failed")
