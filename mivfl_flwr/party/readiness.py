@@ -5,6 +5,7 @@ import logging
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.party.data.opening import open_data
+from mivfl_flwr.party.disclosure import log_at
 from mivfl_flwr.party.party import Party
 
 logger = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ def check(party: Party) -> None:
     if "train" in policy.actions:
         folders.check_writable(party.state_dir)
     if policy.log:
-        policy.log.open("a").close()
+        log_at(policy.log).check()
     for name, source in party.sources.items():
         try:
             rows = len(open_data(source, party.id_column, party.reading, policy).ids())

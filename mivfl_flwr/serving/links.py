@@ -7,12 +7,10 @@ import socket
 import ssl
 import threading
 import time
-import weakref
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from urllib.parse import quote, urlsplit
 
@@ -46,19 +44,6 @@ class TooSlow(Unreachable):
         super().__init__(party, f"It did not answer within {seconds:g} s.")
 
 
-class Call(ABC):
-    """The steps of one request at one party."""
-
-    @abstractmethod
-    def send(self, packet: Packet) -> None: ...
-
-    @abstractmethod
-    def receive(self) -> Packet: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 class LocalLink:
     """A party in this process. A step that might hang, as on a database, gets its own thread."""
 
@@ -66,11 +51,13 @@ class LocalLink:
         self.client, self.timeout = client, timeout
         self.thread = ThreadPoolExecutor(1, client.name)
 
-    def call(self, given: GivenRows = ()) -> Call:
+    def call(self, given: GivenRows = ()) -> "LocalCall":
         return LocalCall(self, given)
 
 
-class LocalCall(Call):
+class LocalCall:
+    """The steps of one request at one party."""
+
     def __init__(self, link: LocalLink, given: GivenRows) -> None:
         self._link, self._given = link, given
         self._answer: Future[Packet] = Future()
@@ -107,9 +94,8 @@ class RemoteLink:
         self.party, self.timeout = party, timeout
         self.prefix, self.authority = quote(parts.path.rstrip("/"), "/%"), parts.netloc
         self.idle: deque[socket.socket] = deque()
-        weakref.finalize(self, _close_all, self.idle)
 
-    def call(self, given: GivenRows = ()) -> Call:
+    def call(self, given: GivenRows = ()) -> "RemoteCall":
         if given:
             raise MIVFLError(f"`rows` are never passed on, and {self.party!r} runs elsewhere.")
         try:
@@ -137,7 +123,7 @@ class _Response:
         self.complete = True
 
 
-class RemoteCall(Call):
+class RemoteCall:
     """All steps go over one connection. Only the first is ever sent twice."""
 
     def __init__(self, link: RemoteLink, connection: socket.socket | None) -> None:
@@ -225,11 +211,6 @@ class RemoteCall(Call):
             raise Unreachable(party, f"It cannot be reached: {error.strerror}.") from None
 
 
-def _close_all(connections: deque[socket.socket]) -> None:
-    for connection in connections:
-        connection.close()
-
-
 Link = LocalLink | RemoteLink
 
 
@@ -243,10 +224,10 @@ def ready_here(links: Mapping[str, Link]) -> dict[str, LiveClient] | None:
 def calling(links: Mapping[str, Link], given: Mapping[str, GivenRows]) -> Iterator[Exchange]:
     """Yield the exchange of one request."""
     with _TURN, ExitStack() as stack:
-        calls = {
-            party: stack.enter_context(closing(link.call(given.get(party, ()))))
-            for party, link in links.items()
-        }
+        calls: dict[str, LocalCall | RemoteCall] = {}
+        for party, link in links.items():
+            calls[party] = link.call(given.get(party, ()))
+            stack.callback(calls[party].close)
 
         def exchange(packets: dict[str, Packet]) -> dict[str, Packet]:
             if own := ready_here(links):

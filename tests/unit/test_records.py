@@ -1,6 +1,5 @@
 """What a party records of the rows that it has scored, and the logs that it keeps."""
 
-
 import numpy as np
 import pytest
 
