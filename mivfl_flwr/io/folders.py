@@ -89,7 +89,8 @@ def copy(
     how: Callable[[Path, Path], object] = shutil.copyfile,
 ) -> None:
     """Copy the files whose paths within `source` match a pattern."""
-    for path in source.rglob("*"):
+    # SQLite's journal goes before its database, into which it may be merged meanwhile.
+    for path in sorted(source.rglob("*"), reverse=True):
         name = path.relative_to(source).as_posix()
         if path.is_file() and re.fullmatch(contents, name):
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
