@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 import zlib
 from contextlib import ExitStack, suppress
@@ -84,6 +85,18 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
             sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def lock(handle: int, *, wait: bool) -> bool:
+    """Lock an open file or folder until it is closed. Return False if another has it."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError as error:  # some network disks have no locks
+            return not isinstance(error, BlockingIOError)
+    return True
 
 
 def is_draft(path: Path) -> bool:

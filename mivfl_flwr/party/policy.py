@@ -11,7 +11,7 @@ from pydantic import Field
 
 from mivfl_flwr.config.settings import DEFAULT_K, DEFAULT_MIN_POINTS, Choices, MethodName
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io.sources import modified
+from mivfl_flwr.io.sources import modified, settled
 from mivfl_flwr.io.tables.cells import fold, tidy
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
@@ -51,7 +51,8 @@ class Policy(Choices):
     def read(cls, path: Path) -> Self:
         """Read a policy file. Paths in it start from its own folder."""
         try:
-            lines = tomllib.loads(path.read_text("utf-8-sig"))
+            with settled(path):
+                lines = tomllib.loads(path.read_text("utf-8-sig"))
         except OSError as error:
             raise MIVFLError(f"{path} cannot be read: {error.strerror}.") from None
         except ValueError as error:
