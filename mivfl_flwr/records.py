@@ -49,7 +49,9 @@ Weights = dict[str, Array]
 class Record(BaseModel):
     """A validated bundle of JSON values, finite arrays and other records."""
 
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", hide_input_in_errors=True, defer_build=True, cache_strings="keys"
+    )
 
     def pack(self) -> Packet:
         """Serialise this record."""

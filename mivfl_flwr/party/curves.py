@@ -20,21 +20,21 @@ Line = tuple[str, str, float, float]
 """A kind of value, the value in words, the number that the encoder reads, and its share of rows."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curve:
     """A column's lines: its knots, codes or categories, and last those for no known value."""
 
     encoder: Encoder
-    inputs: NDArray[np.bool_]  # (P,): which of the party's are the column's
+    inputs: slice  # which of the party's are the column's
     kinds: NDArray[Any]
     values: NDArray[Any]
     numbers: NDArray[np.float64]
     shares: NDArray[np.float64]
     effects: NDArray[np.float64]  # (lines, C)
 
-    def places(self, inputs: NDArray[Any]) -> NDArray[np.float64]:
-        """Return each row's line, with a fraction between two knots: (n, P) -> (n,)."""
-        encoder, own = self.encoder, inputs[:, self.inputs].astype(float)
+    def places(self, inputs: NDArray[Any], rows: Any = slice(None)) -> NDArray[np.float64]:
+        """Return the line of some rows of (n, P), with a fraction between two knots."""
+        encoder, own = self.encoder, inputs[rows, self.inputs].astype(float)
         unknown = len(self.kinds) - 1 if isinstance(encoder, Numeric) else len(encoder.levels)
         if encoder.bins:
             return np.where(own[:, 0] == UNKNOWN, unknown, own[:, 0])
@@ -58,9 +58,10 @@ def curves_of(model: PartyModel, logits: Logits) -> list[Curve]:
         lines = _of_numbers(encoder) if isinstance(encoder, Numeric) else _of_categories(encoder)
         kinds, values, numbers, shares = map(np.array, zip(*lines, strict=True))
         inputs = average.repeat(len(lines), 0)
-        inputs[:, groups == place] = encoder.encode(numbers)
+        own = slice(*np.searchsorted(groups, [place, place + 1]).tolist())
+        inputs[:, own] = encoder.encode(numbers)
         effects = (logits(inputs) - base) * (place not in model.muted)
-        curves.append(Curve(encoder, groups == place, kinds, values, numbers, shares, effects))
+        curves.append(Curve(encoder, own, kinds, values, numbers, shares, effects))
     return curves
 
 

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -20,7 +20,7 @@ from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.data.live import GivenRows, LiveTable
 from mivfl_flwr.party.disclosure import log_at
-from mivfl_flwr.party.drift import checks_of
+from mivfl_flwr.party.drift import FEWEST_CHECKED, checks_of
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy, refuse
@@ -120,12 +120,15 @@ class LiveParty(Party):
     def _warmed(self, name: str) -> WarmModel:
         """Return a model, for as long as its file is there."""
         warm = self._warm.pop(name, None)
+        texts = self._texts()
         if warm is None or not warm.state.is_current():
             state = PartyState(self.state_dir, name, self.name)
             model = self._model(state)
             if model.kind != "a table":
                 raise MIVFLError(f"Live scoring is for tables, and its model reads {model.kind}.")
-            warm = WarmModel(state, Scoring(model, self._learner(model.method), self.policy))
+            warm = WarmModel(state, Scoring(model, self._learner(model.method), self.policy, texts))
+        if warm.scoring.texts is not texts:
+            warm = replace(warm, scoring=replace(warm.scoring, texts=texts))
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
         return warm
 
@@ -136,11 +139,12 @@ class LiveParty(Party):
         warm, rows = self._warmed(model), self.table.find(ids, self.given)
         held, columns = sorted(rows.tables), warm.model.columns
         batch = Batch(ids=held, inputs=rows.encode(columns, held))
+        flaws = [m.Flaw(id=held[i], feature=c, kind=k) for i, c, k in rows.flaws(columns, held)]
         checks = [
             checks_of(table, warm.model, [held[i] for i in at], self.policy)
             for table, at in rows.by_table(held)
+            if flaws or len(at) >= FEWEST_CHECKED
         ]
-        flaws = [m.Flaw(id=held[i], feature=c, kind=k) for i, c, k in rows.flaws(columns, held)]
         notes = [note for found in checks for note in found["notes"]]
         opened = OpenRequest(warm, batch, {"notes": notes, "flaws": flaws})
         if ids:
@@ -165,7 +169,8 @@ class LiveParty(Party):
         reply = self._score(request, opened, [*compress(request.ids, held)])
         assert isinstance(reply, m.Points)
         model = opened.warm.model
-        if not model.partial:  # or a sum without this party would give the others' points away
+        if not (model.partial or held.all()):
+            # A sum without this party would give the others' points away.
             spoiler = model.keys.own_key.derive("lacked", request.masking.nonce)
             reply.masked[~held] += spoiler.uniform(*reply.masked.shape)[~held]
         self._check_mask(request, reply, opened.warm.state)
@@ -180,7 +185,7 @@ class LiveParty(Party):
             opened.batch = Batch(ids=ids, inputs=opened.batch.of(ids))
             self._count(opened.warm.state, ids)
             opened.scored = True
-        reply = opened.warm.scoring.answer(request, opened.batch.of(ids), self._texts())
+        reply = opened.warm.scoring.answer(request, opened.batch.of(ids))
         return reply.model_copy(update=opened.checks) if first else reply
 
     def _forget_oldest(self) -> None:

@@ -241,8 +241,8 @@ class Party:
             more = isinstance(request, m.GetOutputs) or (lives and getattr(request, "adverse", 0))
             state.shelf.put(ticket, batch, on_disk=bool(more))
         try:
-            scoring = Scoring(model, self._learner(model.method), self.policy)
-            reply = scoring.answer(request, batch.of(request.ids), self._texts())
+            scoring = Scoring(model, self._learner(model.method), self.policy, self._texts())
+            reply = scoring.answer(request, batch.of(request.ids))
         finally:
             if isinstance(request, m.GetShortfalls) if lives else m.ends_explaining(request):
                 state.shelf.remove(ticket)

@@ -24,9 +24,10 @@ def by_slot(points: Points, slots: list[int]) -> Points:
 
 def largest(points: Points, sizes: Points, most: int, least: int) -> m.Reasons:
     """Name each row's `most` largest of the slots (n, S) whose size is `least` or more."""
-    slots = np.argsort(-sizes, 1, kind="stable")[:, :most]
-    named = np.take_along_axis(sizes, slots, 1) >= least
-    own = np.take_along_axis(points, slots[..., None], 1) * named[..., None]
+    count = sizes.shape[1]  # sorting numbers that hold their slots is quicker than `argsort`
+    lowered, slots = np.divmod(np.sort(np.arange(count) - count * sizes, 1)[:, :most], count)
+    named = -lowered >= least
+    own = points[np.arange(len(points))[:, None], slots] * named[..., None]
     return m.Reasons(slots=np.where(named, slots, -1).astype(np.int32), points=own.astype(np.int32))
 
 

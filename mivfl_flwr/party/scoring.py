@@ -12,7 +12,7 @@ from mivfl_flwr.party.curves import Curve, curves_of
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import Policy
-from mivfl_flwr.party.wording import ReasonTexts, Words
+from mivfl_flwr.party.wording import Phrasebook, ReasonTexts
 from mivfl_flwr.protocol import messages as m
 
 
@@ -23,15 +23,14 @@ class Scoring:
     model: PartyModel
     learner: Learner
     policy: Policy
+    texts: ReasonTexts
 
-    def answer(
-        self, request: m.ExplainingRequest, inputs: NDArray[Any], texts: ReasonTexts
-    ) -> m.Reply:
+    def answer(self, request: m.ExplainingRequest, inputs: NDArray[Any]) -> m.Reply:
         reply: m.Reply
         match request:
             case m.GetWording():
-                words, places = self._word(request.cited[:, 0], request.cited[:, 1], inputs, texts)
-                codes, said = ([words[place][part] for place in places] for part in (0, 1))
+                places = self._phrases.look_up(inputs, request.cited[:, 0], request.cited[:, 1])
+                codes, said = ([self._phrases.words[at][part] for at in places] for part in (0, 1))
                 return m.Wording(codes=codes, texts=said)
             case m.GetShortfalls():
                 reply = reasons.shortfalls(request.slots, self._curves, inputs)
@@ -46,22 +45,16 @@ class Scoring:
             rows, ranks = np.nonzero(cited.slots >= 0)
             firsts = np.array([*map(request.slots.index, range(max(request.slots) + 1))], int)
             cited.wordings = np.zeros_like(cited.slots)
-            words, places = self._word(rows, firsts[cited.slots[rows, ranks]], inputs, texts)
-            cited.wordings[rows, ranks] = places
+            places = self._phrases.look_up(inputs, rows, firsts[cited.slots[rows, ranks]])
+            used = np.flatnonzero(np.bincount(places))  # the other wordings stay here
+            cited.wordings[rows, ranks] = np.searchsorted(used, places)
+            words = [self._phrases.words[place] for place in used]
             cited.codes, cited.texts = [code for code, _ in words], [text for _, text in words]
         return reply
 
-    def _word(
-        self, rows: NDArray[Any], features: NDArray[Any], inputs: NDArray[Any], texts: ReasonTexts
-    ) -> tuple[list[Words], NDArray[np.int64]]:
-        """Return the distinct wordings of some reasons, and each reason's place among them."""
-        distinct: dict[Words, int] = {("", ""): 0}
-        places = np.zeros(len(rows), np.int64)
-        for feature in set(features.tolist()) if self.model.columns else ():
-            own = features == feature
-            words, chosen = texts.word(self._curves, feature, inputs[rows[own]])
-            places[own] = np.array([distinct.setdefault(w, len(distinct)) for w in words])[chosen]
-        return [*distinct], places
+    @cached_property
+    def _phrases(self) -> Phrasebook:
+        return self.texts.of(self._curves)
 
     @cached_property
     def _curves(self) -> list[Curve]:

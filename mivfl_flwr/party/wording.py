@@ -1,6 +1,7 @@
 """A party's words for its reasons. Whether a value is high or low follows its column's curve."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,32 @@ CASES = {
     "code": ("missing", "has a special value"),
     "category": ("high", "is in a category with a higher risk"),
 }
+STEPS = 16  # from one line of a curve to the next
 MOST_MARKERS = 3  # negative values that stand apart from a count's, as bureaus' codes do
 
 Words = tuple[str, str]
 """A reason's code and its text."""
+
+
+@dataclass(frozen=True)
+class Phrasebook:
+    curves: Sequence[Curve]
+    words: list[Words]  # of which the first is blank
+    tables: list[NDArray[np.int64]]  # by feature: the words for each step along its curve
+    members: list[list[int]]  # by feature: those of its group
+
+    def look_up(self, inputs: NDArray[Any], rows: NDArray[Any], features: NDArray[Any]) -> Any:
+        """Return each reason's place among the words. A group goes by the member that adds most."""
+        found = np.zeros(len(rows), np.int32)
+        for feature in np.unique(features).tolist() if self.curves else ():
+            own, most = np.flatnonzero(features == feature), -np.inf
+            for member in self.members[feature]:
+                places = self.curves[member].places(inputs, rows[own])
+                steps = np.ceil(places * (STEPS - 1) + np.floor(places)).astype(int)
+                effects = self.curves[member].at(places)
+                found[own] = np.where(effects > most, self.tables[member][steps], found[own])
+                most = np.maximum(most, effects)
+        return found
 
 
 class ReasonTexts:
@@ -55,25 +78,22 @@ class ReasonTexts:
                     f"{where} ({option('reasons')}) names none of its columns or groups."
                 )
 
-    def word(
-        self, curves: Sequence[Curve], feature: int, inputs: NDArray[Any]
-    ) -> tuple[list[Words], NDArray[np.int64]]:
-        """Return a reason's wordings, and each row's place among them.
-
-        A group is high or low as the member is that adds most.
-        """
-        group = self._group(curves[feature])
-        members = [c for c in curves if group and self._group(c) == group] or [curves[feature]]
-        places = [curve.places(inputs) for curve in members]
-        leading = np.argmax([c.at(own) for c, own in zip(members, places, strict=True)], 0)
-        words, chosen = list[Words](), np.zeros(len(inputs), np.int64)
-        for number, (curve, own) in enumerate(zip(members, places, strict=True)):
-            rows = np.flatnonzero(leading == number)
-            lines = np.where(own[rows] % 1, -1, own[rows]).astype(int)  # -1 lies between knots
-            found, at = np.unique(2 * lines + _is_high(curve, own[rows]), return_inverse=True)
-            chosen[rows] = len(words) + at
-            words += [self._words(curve, *divmod(key, 2)) for key in found.tolist()]
-        return words, chosen
+    def of(self, curves: Sequence[Curve]) -> "Phrasebook":
+        """Word every value of every column beforehand."""
+        words: dict[Words, int] = {("", ""): 0}
+        tables = []
+        for curve in curves:
+            steps = np.arange(STEPS * (len(curve.kinds) - 1) + 1)
+            lines = np.where(steps % STEPS, -1, steps // STEPS)  # -1 lies between two knots
+            found, at = np.unique(2 * lines + _is_high(curve, steps / STEPS), return_inverse=True)
+            said = (self._words(curve, *divmod(key, 2)) for key in found.tolist())
+            tables.append(np.array([words.setdefault(own, len(words)) for own in said])[at])
+        groups = [*map(self._group, curves)]
+        members = [
+            [i for i, other in enumerate(groups) if other == group] if group else [feature]
+            for feature, group in enumerate(groups)
+        ]
+        return Phrasebook(curves, [*words], tables, members)
 
     def _group(self, curve: Curve) -> str | None:
         return self._groups.get(fold(curve.encoder.name))

@@ -1,16 +1,20 @@
 """Every row of a run, packed for the page's script: inside the page, or in files beside it."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import compute
+from pydantic_core import to_json
 
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.storage import write_atomically
+from mivfl_flwr.io.tables.writing import as_written
 from mivfl_flwr.report import predictions, reasons
 
 MOST_INSIDE = 1_000_000  # IDs and reasons together, which take about 15 MB
@@ -23,7 +27,7 @@ Part = dict[str, Any]
 
 def write(results: Results, folder: Path) -> dict[str, Any]:
     """Return what the page holds. If that is not every row, write the files that hold them."""
-    rows = _rows(results)
+    rows = _rows(results).reset_index(drop=True)
     split = results.split if results.split is not None else pd.DataFrame(columns=["id", "split"])
     learnt = split.loc[split["split"] != "test", ["id"]]
     lines, columns = _reasons(results.explanations)
@@ -31,28 +35,32 @@ def write(results: Results, folder: Path) -> dict[str, Any]:
         results.notices if results.notices is not None else pd.DataFrame(columns=["id", "text"])
     )
     numbers, texts = pd.factorize(notices["text"])
-    tables = {
-        "rows": rows,
-        "learnt": learnt,
-        "reasons": lines,
-        "notices": notices[["id"]].assign(text=numbers),
-    }
+    tables = {"reasons": lines, "notices": notices[["id"]].assign(text=numbers)}
+    tables = {name: own.assign(id=_places(own["id"], rows["id"])) for name, own in tables.items()}
     index = {"run": _stamp(results), "columns": columns, "texts": texts.tolist()}
     beside, size = folder / folders.REPORT_ROWS, len(rows) + len(learnt) + len(lines)
     for stale in beside.glob("*.js"):
         stale.unlink()
     if size <= MOST_INSIDE:
-        return index | {"starts": [], "part": _json(_part(tables))}
-    # A script compares text by its UTF-16 code units.
-    ids = sorted([*rows["id"], *learnt["id"]], key=lambda id_: id_.encode("utf-16-be"))
-    step = math.ceil(len(ids) * IN_A_FILE / size)
-    files = pd.Series(np.arange(len(ids)) // step, pd.Index(ids)).groupby(level=0).first()
-    places = {name: table["id"].map(files).to_numpy() for name, table in tables.items()}
-    for number in range(files.max() + 1):
-        part = _part({name: table[places[name] == number] for name, table in tables.items()})
+        return index | {"starts": [], "part": _json(_part(rows, learnt["id"], tables))}
+    ids = [*rows["id"].tolist(), *learnt["id"].tolist()]
+    keys = [id_.encode("utf-16-be") for id_ in ids]  # a script compares text by these code units
+    order, step = (
+        sorted(range(len(ids)), key=keys.__getitem__),
+        math.ceil(len(ids) * IN_A_FILE / size),
+    )
+    files = np.empty(len(ids), np.int16)
+    files[order] = np.arange(len(ids)) // step
+    starts = [ids[place] for place in order[::step]]
+    del ids, keys, order
+    places = {name: files[table["id"]] for name, table in tables.items()}
+    for number in range(len(starts)):
+        own = {name: table[places[name] == number] for name, table in tables.items()}
+        scored, others = np.split(files == number, [len(rows)])
+        part = _part(rows[scored], learnt["id"][others], own)
         script = f"receive({_json(index['run'])}, {number}, {_json(part)});\n"
         write_atomically(beside / f"{number}.js", script.encode())
-    return index | {"starts": ids[::step], "part": "null"}
+    return index | {"starts": starts, "part": "null"}
 
 
 def _stamp(results: Results) -> str:
@@ -82,17 +90,24 @@ def _reasons(explanations: pd.DataFrame) -> tuple[pd.DataFrame, list[list[str]]]
 def _rounded(column: pd.Series, digits: int = DIGITS) -> pd.Series:
     if column.dtype.kind != "f" or not (largest := column.abs().max()) > 0:
         return column
-    return column.round(max(0, digits - math.ceil(math.log10(largest))))
+    # In two steps, so that a number rounds alike before and after it is written to a file.
+    return pd.Series(as_written(column.to_numpy()), column.index).round(
+        max(0, digits - math.ceil(math.log10(largest)))
+    )
 
 
-def _part(tables: dict[str, pd.DataFrame]) -> Part:
+def _places(ids: pd.Series, among: pd.Series) -> NDArray[Any]:
+    found = compute.index_in(pa.array(ids, pa.large_string()), pa.array(among, pa.large_string()))
+    return np.asarray(found)
+
+
+def _part(rows: pd.DataFrame, learnt: pd.Series, tables: dict[str, pd.DataFrame]) -> Part:
     """A row's reasons and notices follow each other, so only their count is kept with it."""
-    ids = pd.Index(tables["rows"]["id"])
-    part = {"rows": _lists(tables["rows"]), "learnt": tables["learnt"]["id"].tolist()}
-    for name in ("reasons", "notices"):
-        owners = ids.get_indexer(pd.Index(tables[name]["id"]))
-        counts = np.bincount(owners, minlength=len(ids)).tolist()
-        lines = tables[name].drop(columns="id").iloc[np.argsort(owners, kind="stable")]
+    part = {"rows": _lists(rows), "learnt": learnt.tolist()}
+    for name, table in tables.items():
+        owners = np.searchsorted(rows.index, table["id"])
+        lines = table.drop(columns="id").iloc[np.argsort(owners, kind="stable")]
+        counts = np.bincount(owners, minlength=len(rows)).tolist()
         part[name] = {"counts": counts, "lines": _lists(lines)}
     return part
 
@@ -103,4 +118,4 @@ def _lists(table: pd.DataFrame) -> dict[str, list[Any]]:
 
 def _json(value: object) -> str:
     """Write a literal for a script, in which NaN is allowed and no text can end the element."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    return to_json(value, ensure_ascii=True).decode().replace("<", "\\u003c")

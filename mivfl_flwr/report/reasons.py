@@ -9,6 +9,7 @@ import pandas as pd
 KEY = ["party", "feature"]
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c7a00", "#5e3c99")
+SAMPLED = 100_000  # rows, among which those of the heat map are chosen
 GOLDEN_ANGLE = 0.382  # of a turn, by which further hues never repeat
 
 
@@ -22,7 +23,7 @@ def colours(parties: list[str]) -> dict[str, str]:
 def ranking(explanations: pd.DataFrame) -> pd.DataFrame:
     """Return each column's `share` of all importance, and of the `rows` that name it."""
     columns = explanations.groupby(KEY, sort=False)["importance"]
-    totals, rows = columns.sum(), explanations["id"].nunique()
+    totals, rows = columns.sum(), (explanations["rank"] == 1).sum()
     table = pd.DataFrame({"share": totals / (totals.sum() or 1), "rows": columns.size() / rows})
     return table.sort_values("share", ascending=False, kind="stable").reset_index()
 
@@ -40,7 +41,8 @@ def heat(
     predictions: pd.DataFrame, explanations: pd.DataFrame, rows: int, columns: int
 ) -> pd.DataFrame:
     """Return the importances of the leading columns, by party, in rows of rising prediction."""
-    scored = predictions[predictions["id"].isin(explanations["id"].unique())]
+    step = 1 + len(predictions) // SAMPLED
+    scored = predictions.merge(explanations.loc[explanations["rank"] == 1, ["id"]].iloc[::step])
     order = ["prediction", *[name for name in scored.columns if name.startswith("p_")][-1:]]
     ids = spaced(scored.sort_values(order, kind="stable")["id"], rows)
     own = explanations[explanations["id"].isin(ids)]

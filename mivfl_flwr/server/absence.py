@@ -102,6 +102,8 @@ def status(rows: HeldRows) -> NDArray[Any]:
 
 def speakers(model: ServerModel, rows: HeldRows, leads: NDArray[Any]) -> NDArray[Any]:
     """Name each reason by its lead, or where that party lacks the row, by a copy."""
+    if not model.for_absence:
+        return leads
     named, waiting = leads.copy(), np.zeros(len(leads), bool)
     for party in model.parties:
         waiting |= np.isin(leads, model.positions(party)) & ~rows.held[party]

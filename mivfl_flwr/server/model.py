@@ -90,7 +90,7 @@ class ServerModel(Stored):
     cutoffs: Cutoffs | None = None  # to choose another from
 
     _head_network: HeadNetwork | None = PrivateAttr(None)  # code is never saved
-    _built: dict[str, Any] = PrivateAttr(default_factory=dict)  # its finished heads
+    _built: dict[str, Any] = PrivateAttr(default_factory=dict)  # worked out once it is finished
     _safe_names = field_validator("parties")(check_party_names)
 
     @classmethod

@@ -47,8 +47,8 @@ class Named:
             rows=rows,
             slots=self.slots[at],
             effects=POINT * self.points[at][:, 0],
-            codes=[self.codes[place] for place in self.wordings[at]],
-            texts=[self.texts[place] for place in self.wordings[at]],
+            codes=np.array(self.codes, object)[self.wordings[at]].tolist(),
+            texts=np.array(self.texts, object)[self.wordings[at]].tolist(),
         )
 
 
@@ -65,7 +65,7 @@ def expect_reasons(model: ServerModel, party: str, reasons: m.Reasons | None, ro
             (worded := reasons.wordings) is None
             or (
                 (worded.dtype, worded.shape) == (slots.dtype, slots.shape)
-                and np.isin(worded[slots >= 0], np.arange(len(reasons.codes))).all()
+                and ((slots < 0) | (worded >= 0) & (worded < len(reasons.codes))).all()
             )
         )
     ):
@@ -74,6 +74,13 @@ def expect_reasons(model: ServerModel, party: str, reasons: m.Reasons | None, ro
 
 def own_slots(model: ServerModel, party: str) -> tuple[NDArray[np.int64], list[int]]:
     """Return the slots that a party speaks for, and each of its features' place among them."""
+    if (key := f"slots of {party}") not in model._built:
+        model._built[key] = _own_slots(model, party)
+    found: tuple[NDArray[np.int64], list[int]] = model._built[key]
+    return found
+
+
+def _own_slots(model: ServerModel, party: str) -> tuple[NDArray[np.int64], list[int]]:
     own = [model.columns[i] for i in model.positions(party)]
     leads = sorted({column.lead for column in own if not column.muted})
     places = [-1 if column.muted else leads.index(column.lead) for column in own]

@@ -41,7 +41,7 @@ from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 EMBEDDING = 4
-PART = 500_000  # rows of a long batch that are scored at a time
+PART = 250_000  # rows of a long batch that are scored at a time
 
 
 class Training(Job):

@@ -6,6 +6,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,9 +35,8 @@ class Resources(Choices):
         if self.ray_address:
             with self.cluster():
                 return
-        import torch
-
-        self._require([{"CPU": os.cpu_count() or 1, "GPU": torch.cuda.device_count()}])
+        gpus = import_module("torch").cuda.device_count() if self.gpus else 0
+        self._require([{"CPU": os.cpu_count() or 1, "GPU": gpus}])
 
     @contextmanager
     def cluster(self) -> Iterator[None]:

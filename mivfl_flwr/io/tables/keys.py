@@ -18,6 +18,8 @@ _EXPONENT = r"^[1-9]\d*(\.\d+)?[eE]\+?\d\d?$"
 
 def spelt(columns: Sequence[pa.ChunkedArray], *, loose: bool) -> pa.ChunkedArray:
     """Return each row's ID, given the columns of the key."""
+    if len(columns) == 1 and pa.types.is_integer(columns[0].type) and not loose:
+        return arrays.as_text(columns[0])
     parts = []
     for text in map(arrays.as_text, columns):
         settled = compute.match_substring_regex(text, _SETTLED_LOOSELY if loose else _SETTLED)
@@ -34,6 +36,8 @@ def rounded(column: pa.ChunkedArray) -> NDArray[np.bool_]:
     if pa.types.is_floating(column.type):  # beyond its precision, a float stands for several
         numbers = arrays.as_floats(column)
         return np.asarray(abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
+    if pa.types.is_integer(column.type):
+        return np.zeros(len(column), bool)
     text = arrays.as_text(column)
     found, digits = compute.match_substring_regex(text, ids.ROUNDED), compute.ascii_is_decimal(text)
     if compute.any(digits).as_py():  # 3e3 may be a code, but not among nothing but numbers

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute
 
 from mivfl_flwr.errors import MIVFLError
@@ -68,20 +69,26 @@ def read_csv(
         raise MIVFLError(f"{path} is missing or damaged. Restore it, or run again.") from None
 
 
+def as_written(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Round numbers to the digits that a file keeps."""
+    with np.errstate(all="ignore"):
+        scales = 10 ** abs(places := DIGITS - 1 - np.floor(np.log10(abs(numbers))))
+        small, large = np.round(numbers * scales) / scales, np.round(numbers / scales) * scales
+    rounded = np.where(places < 0, large, small)
+    return np.where(np.isfinite(rounded), rounded, numbers)
+
+
 def _written(column: pd.Series) -> pa.ChunkedArray:
     if pd.api.types.is_float_dtype(column):
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
-        with np.errstate(all="ignore"):
-            places = DIGITS - 1 - np.floor(np.log10(abs(numbers)))
-            up, down = 10 ** places.clip(min=0), 10 ** -places.clip(max=0)
-            rounded = np.round(numbers * up / down) / up * down
-        cells = pa.array(np.where(np.isfinite(rounded), rounded, numbers), from_pandas=True)
+        cells = pa.array(as_written(column.to_numpy(np.float64, na_value=np.nan)), from_pandas=True)
         return pa.chunked_array([cells.cast(arrays.TEXT).fill_null("")])
     text = arrays.as_text(arrays.joined(frames.chunks_of(column)))
     if pd.api.types.is_numeric_dtype(column):
         return text
-    risky = compute.match_substring_regex(text, f"^{FORMULA.pattern}|{_NEEDS_QUOTES.pattern}")
-    return arrays.rewritten(text, risky, _escaped)
+    pattern = f"^{FORMULA.pattern}|{_NEEDS_QUOTES.pattern}"
+    if not compute.any(compute.match_substring_regex(text.unique(), pattern)).as_py():
+        return text
+    return arrays.rewritten(text, compute.match_substring_regex(text, pattern), _escaped)
 
 
 def _escaped(text: str) -> str:

@@ -12,9 +12,10 @@ from mivfl_flwr.io.tables.cells import as_categories
 from mivfl_flwr.io.tables.columns import WORD, ColumnReader, Parsed
 from mivfl_flwr.io.tables.contents import Rows
 from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.party.encoders.columns import Encoder, Numeric
 
-ROOM = 2**25  # cells that are kept in whole columns, and as many again for one batch
+ROOM, BATCH_ROOM = 2**25, 2**22  # cells that are kept in whole columns, and for one batch
 
 
 @dataclass
@@ -22,7 +23,8 @@ class Batch:
     """Some rows of a table, with what was read for them alone."""
 
     rows: Rows
-    kept: dict[Hashable, Parsed] = field(default_factory=dict)
+    # By encoder. It is held so that no other gets its `id`, and its bins decide what is a code.
+    kept: dict[int, tuple[Encoder, Bins | None, Parsed]] = field(default_factory=dict)
 
     @cached_property
     def rising(self) -> tuple[Rows, Rows]:
@@ -39,9 +41,13 @@ class ColumnValues:
 
     def read(self, encoder: Encoder, batch: Batch) -> Parsed:
         """Return a column's numbers, or the numbers of its categories."""
+        if (kept := batch.kept.get(id(encoder))) and kept[1] is encoder.bins:
+            return kept[2]
         parsed = self._rows_of(encoder, batch)
         if isinstance(encoder, Numeric):
-            return Parsed(encoder.as_trained(parsed.numbers), parsed.faults)
+            parsed = Parsed(encoder.as_trained(parsed.numbers), parsed.faults)
+        if len(batch.kept) * len(batch.rows) < BATCH_ROOM:
+            batch.kept[id(encoder)] = encoder, encoder.bins, parsed
         return parsed
 
     def keep(self, encoder: Numeric, parsed: Parsed) -> None:
@@ -51,16 +57,11 @@ class ColumnValues:
     def _rows_of(self, encoder: Encoder, batch: Batch) -> Parsed:
         if (whole := self._whole.get(key := encoder.reading)) is not None:
             return whole.take(batch.rows)
-        if key in batch.kept:
-            return batch.kept[key]
         if (len(self._whole) + 1) * len(self._table.lines) > self._room:
             column = self._column(encoder, batch.rising[0])
             # How numbers are written as text is settled by all rows, and so only once.
             if not isinstance(encoder, Numeric) or column.is_typed(encoder.kind):
-                parsed = self._parsed(encoder, column).take(batch.rising[1])
-                if len(batch.kept) * len(batch.rows) < self._room:
-                    batch.kept[key] = parsed
-                return parsed
+                return self._parsed(encoder, column).take(batch.rising[1])
         self._whole[key] = self._parsed(encoder, self._column(encoder))
         return self._whole[key].take(batch.rows)
 

@@ -1,11 +1,12 @@
 """Meet the parties, and agree on the rows."""
 
+import operator
 import secrets
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress, filterfalse
 
 import numpy as np
 
@@ -68,12 +69,13 @@ class Align(Stage[m.Welcome]):
         if state.model.id_column is None:
             _require_equal_lengths(sizes, self.rows)
         held = self.held(state.notes, replies)
-        ids = sorted(
-            set().union(*held.values()) if self.wanted is None else set(self.wanted), key=_natural
-        )
+        listed = chain.from_iterable(_distinct(replies))
+        ids = _in_order(dict.fromkeys(listed if self.wanted is None else self.wanted))
         holding = {
-            party: np.fromiter(map(held.get(party, set()).__contains__, ids), bool, len(ids))
-            for party in state.model.parties
+            party: np.ones(len(ids), bool)
+            if self.wanted is None and len(own) == len(ids)
+            else np.fromiter(map(own.__contains__, ids), bool, len(ids))
+            for party, own in ((party, held.get(party, set())) for party in state.model.parties)
         }
         used = (np.any if state.model.for_absence else np.all)([*holding.values()], 0)
         if not used.any() and (self.wanted is None or not state.model.columns):
@@ -108,14 +110,16 @@ class AlignPlainly(Align):
 
     def check(self, state: State, party: str, reply: m.Welcome) -> None:
         super().check(state, party, reply)
-        if reply.ids is None or len(set(reply.ids)) < len(reply.ids):
+        if reply.ids is None or not _are_distinct(reply.ids):
             raise BadReply(party, "It sent no IDs, or repeated ones.")
 
     def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
-        held = {party: set(reply.ids or ()) for party, reply in replies.items()}
-        wanted = next(iter(held.values())) if self.wanted is None else set(self.wanted)
+        first = next(iter(replies.values())).ids or []
+        common = set(first)
+        held = {p: common if r.ids == first else set(r.ids or ()) for p, r in replies.items()}
+        wanted = common if self.wanted is None else set(self.wanted)
         for party, ids in held.items():
-            if diagnosis := diagnose(wanted, ids):
+            if ids is not wanted and (diagnosis := diagnose(wanted, ids)):
                 notes.append(info("ids", diagnosis, party=party))
         return held
 
@@ -223,6 +227,17 @@ def _require_equal_lengths(lengths: Mapping[str, int], labels: int | None) -> No
         raise MIVFLError(f"Tables that are aligned by position need the same rows, but {listed}.")
 
 
-def _natural(id_: str) -> tuple[float, str]:
+def _are_distinct(ids: list[str]) -> bool:
+    return all(map(operator.lt, ids, ids[1:])) or len(set(ids)) == len(ids)
+
+
+def _distinct(replies: Mapping[str, m.Welcome]) -> list[list[str]]:
+    """Return the parties' lists of IDs. Often they are all the same, and are then kept once."""
+    first, *others = (reply.ids or [] for reply in replies.values())
+    return [first, *(own for own in others if own != first)]
+
+
+def _in_order(ids: Iterable[str]) -> list[str]:
     """Sort 9 before 10, and numbers before other text."""
-    return (len(id_) if id_.isdigit() else float("inf"), id_)
+    ordered = sorted(ids)
+    return [*sorted(filter(str.isdigit, ordered), key=len), *filterfalse(str.isdigit, ordered)]

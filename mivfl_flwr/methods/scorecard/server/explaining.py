@@ -84,11 +84,10 @@ class SumPoints(Stage[m.Points]):
         sizes = points if model.target.logits > 1 and side is not None else abs(points)
         least = max(model.settings.min_points, side is not None)
         sizes = np.where((named.slots >= 0) & (sizes >= least), sizes, -1)
-        best = np.argsort(-sizes, 1, kind="stable")[:, :k]
-        given, slots, points = (
-            np.pad(np.take_along_axis(values, best, 1), ((0, 0), (0, k - best.shape[1])))
-            for values in (sizes >= 0, named.slots, points)
-        )
+        best = np.arange(len(sizes))[:, None], np.argsort(-sizes, 1, kind="stable")[:, :k]
+        given, slots, points = sizes[best] >= 0, named.slots[best], points[best]
+        if short := k - given.shape[1]:
+            given, slots, points = (np.pad(v, ((0, 0), (0, short))) for v in (given, slots, points))
         effects = explained.effects = POINT * points * given
         explained.slots, explained.given = slots.clip(0), given
         explained.importances = abs(effects) / abs(effects).sum(1, keepdims=True).clip(POINT)
