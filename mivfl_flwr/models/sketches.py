@@ -11,8 +11,8 @@ number that two columns have in common gives their correlation.
 from typing import Any, Literal
 
 import numpy as np
+import scipy  # which loads its parts on first use
 from numpy.typing import NDArray
-from scipy import sparse
 
 PROJECTIONS = 3072
 BUCKETS = 4096
@@ -40,7 +40,7 @@ class Sketcher:
         buckets = min(rows, BUCKETS)
         signs = random.choice(np.array([-1, 1], np.float32), rows)
         places = (np.arange(rows), random.permutation(rows) % buckets)
-        self._fold = sparse.csr_array((signs, places), shape=(rows, buckets))
+        self._fold = scipy.sparse.csr_array((signs, places), shape=(rows, buckets))
         self._project = random.standard_normal((buckets, PROJECTIONS), np.float32)
 
     def order(self, values: NDArray[np.float64]) -> Bits:
@@ -69,7 +69,7 @@ class Sketcher:
         """
         (rows,) = np.nonzero(codes >= 0)
         ones = np.ones(len(rows), np.float32)
-        one_hot = sparse.csr_array((ones, (codes[rows], rows)), (codes.max() + 1, len(codes)))
+        one_hot = scipy.sparse.csr_array((ones, (codes[rows], rows)), (codes.max() + 1, len(codes)))
         sums = (one_hot @ self._fold) @ self._project
         sizes = one_hot.sum(1)
         sums -= np.outer(sizes / len(rows), sums.sum(0))

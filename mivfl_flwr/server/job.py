@@ -4,6 +4,7 @@ import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -158,9 +159,12 @@ class Job(ABC):
 
     def write(self, folder: Path) -> None:
         """Write the outcome of the finished job."""
-        self.results().write(folder)
-        if len(self.results().predictions.columns):
-            write_report(self.results(), folder)
+        results = self.results()
+        with ThreadPoolExecutor(1) as beside:  # Arrow writes the tables without holding Python up
+            tables = beside.submit(results.write, folder)
+            if len(results.predictions.columns):
+                write_report(results, folder)
+            tables.result()
 
 
 def rewritten(packets: dict[str, Packet], rewrite: Rewrite, name: str) -> dict[str, Packet]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
+import scipy  # which loads its parts on first use
 from numpy.typing import NDArray
-from scipy import sparse
 
 from mivfl_flwr.crypto import matching
 from mivfl_flwr.models import sketches
@@ -87,13 +88,17 @@ Listed = Sequence[tuple[int, sketches.Kind]]
 
 def _in_common(
     ours: matching.Points, our_sketches: Listed, theirs: matching.Points, their_sketches: Listed
-) -> sparse.coo_array:
+) -> Any:
     """Count the equal bands of each of our sketches and each of theirs."""
     codes = np.unique(matching.keys(np.vstack([ours, theirs])), return_inverse=True)[1]
 
-    def incidence(own: NDArray[np.int64], listed: Listed) -> sparse.csr_array:
+    def incidence(own: NDArray[np.int64], listed: Listed) -> Any:
         starts = np.cumsum([0, *(sketches.BANDS[kind][0] for _, kind in listed)])
-        return sparse.csr_array((np.ones(len(own), int), own, starts), (len(listed), len(codes)))
+        return scipy.sparse.csr_array(
+            (np.ones(len(own), int), own, starts), (len(listed), len(codes))
+        )
 
     left, right = np.split(codes, [len(ours)])
-    return sparse.coo_array(incidence(left, our_sketches) @ incidence(right, their_sketches).T)
+    return scipy.sparse.coo_array(
+        incidence(left, our_sketches) @ incidence(right, their_sketches).T
+    )

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
 from mivfl_flwr.methods.scorecard import privacy, queries
-from mivfl_flwr.methods.scorecard.party.learner import noisy_sums, unmuted
+from mivfl_flwr.methods.scorecard.party.reasons import unmuted
+from mivfl_flwr.methods.scorecard.party.training import noisy_sums
 from mivfl_flwr.methods.scorecard.queries import Queries
 from mivfl_flwr.models import links
 from mivfl_flwr.protocol import messages as m

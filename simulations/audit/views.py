@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
 from mivfl_flwr.methods.scorecard import card
-from mivfl_flwr.methods.scorecard.party.learner import cell_points
+from mivfl_flwr.methods.scorecard.party.reasons import cell_points
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m

@@ -7,7 +7,8 @@ from mivfl_flwr import MIVFLError, Reading, Settings
 from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods.scorecard import privacy, queries
-from mivfl_flwr.methods.scorecard.party.learner import noisy_sums, unmuted
+from mivfl_flwr.methods.scorecard.party.reasons import unmuted
+from mivfl_flwr.methods.scorecard.party.training import noisy_sums
 from mivfl_flwr.methods.scorecard.server import noise
 from mivfl_flwr.methods.scorecard.server.ledger import Ledger
 from mivfl_flwr.party.data.tables import TableData

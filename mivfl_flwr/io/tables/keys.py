@@ -75,8 +75,12 @@ class RowIndex:
         if not len(self):
             return np.full(len(wanted), -1)
         # NumPy would take a NUL at the end for padding, and no UTF-8 has the byte 255.
-        spellings = (i.encode(errors="surrogatepass").replace(b"\0", b"\xff") for i in wanted)
-        keys = np.fromiter(spellings, self._keys.dtype, len(wanted))
+        joined = "".join(wanted)
+        if "\0" in joined or not joined.isascii():
+            spelt = (i.encode(errors="surrogatepass").replace(b"\0", b"\xff") for i in wanted)
+            keys = np.fromiter(spelt, self._keys.dtype, len(wanted))
+        else:
+            keys = np.array(wanted, self._keys.dtype)
         places = np.minimum(self._keys.searchsorted(keys), len(self) - 1)
         return np.where(self._keys[places] == keys, self._rows[places], -1)
 

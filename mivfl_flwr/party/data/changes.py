@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mivfl_flwr.party.data.tables import TableData
 
 FEWEST_CHECKED = 50  # rows, below which a summary of a column would describe single people
-MOST_CHECKED = 100_000  # rows that stand for a longer batch
+MOST_CHECKED = 25_000  # rows that stand for a longer batch
 GONE_MISSING, UNSEEN = 0.1, 0.1  # changes in a column's shares that draw a warning
 NO_CHANCE = 1e-6  # a probability that is too small to explain anything
 

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.methods.scorecard import card
+from mivfl_flwr.models.bins import UNKNOWN
 from mivfl_flwr.models.points import Points
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.reasons import by_slot, largest
@@ -39,3 +41,13 @@ def placed(values: NDArray[Any], masking: m.Masking) -> NDArray[Any]:
     whole = np.zeros((masking.rows, values.shape[1]), values.dtype)
     whole[places] = values
     return whole
+
+
+def unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
+    muted = np.isin(np.arange(inputs.shape[1]), model.muted) if model.muted else None
+    return inputs if muted is None else np.where(muted, np.float32(UNKNOWN), inputs)
+
+
+def cell_points(model: PartyModel, inputs: NDArray[Any]) -> Points:
+    table = model.networks[m.ALL]["points"]
+    return card.cell_points(model.bins, table, unmuted(model, inputs))

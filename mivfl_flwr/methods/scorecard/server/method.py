@@ -9,7 +9,6 @@ from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.scorecard.server.explaining import SumPoints
 from mivfl_flwr.methods.scorecard.server.live import LookUpAndSum
-from mivfl_flwr.methods.scorecard.server.rounds import MaskedRounds, SumPads
 from mivfl_flwr.models.links import Matrix
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.registry import FAST_DISCLOSES
@@ -40,7 +39,9 @@ class Scorecard(Method):
             )
 
     def training(self, settings: Settings) -> Stages:
-        return [SuppressAndCount(one_of_close=True), SumPads(), MaskedRounds()]
+        from mivfl_flwr.methods.scorecard.server import rounds  # scoring needs no scipy or SEAL
+
+        return [SuppressAndCount(one_of_close=True), rounds.SumPads(), rounds.MaskedRounds()]
 
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         return [SumPoints(k), FindShortfalls()]
