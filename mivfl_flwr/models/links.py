@@ -19,7 +19,7 @@ def expectation(task: Task, logits: Matrix) -> Matrix:
 def curvatures(task: Task, expected: Matrix) -> Matrix:
     if task == "regression":
         return np.ones_like(expected)
-    return (expected * (1 - expected)).clip(1e-4)
+    return np.asarray((expected * (1 - expected)).clip(1e-4))
 
 
 def losses(task: Task, logits: Matrix, targets: Matrix) -> Matrix:
@@ -35,7 +35,7 @@ def partitions(task: Task, logits: Matrix) -> Matrix:
         return _log_total(logits)
     if task == "binary":
         return np.asarray(logits.clip(0) + np.log1p(np.exp(-abs(logits))))
-    return logits * logits / 2
+    return np.asarray(logits * logits / 2)
 
 
 def dispersion(task: Task, logits: Matrix, targets: Matrix) -> float:

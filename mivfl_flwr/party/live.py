@@ -1,5 +1,6 @@
 """A party that scores live: it keeps its models warm, and holds many requests open at once."""
 
+from mivfl_flwr.party.data.changes import FEWEST_CHECKED
 import logging
 import threading
 import time
@@ -20,7 +21,7 @@ from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.data.live import GivenRows, LiveTable
 from mivfl_flwr.party.disclosure import log_at
-from mivfl_flwr.party.drift import FEWEST_CHECKED, checks_of
+from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy, refuse

@@ -42,7 +42,8 @@ class Phrasebook:
         """Return each reason's place among the words. A group goes by the member that adds most."""
         found = np.zeros(len(rows), np.int32)
         for feature in np.unique(features).tolist() if self.curves else ():
-            own, most = np.flatnonzero(features == feature), -np.inf
+            own = np.flatnonzero(features == feature)
+            most = np.full(len(own), -np.inf)
             for member in self.members[feature]:
                 places = self.curves[member].places(inputs, rows[own])
                 steps = np.ceil(places * (STEPS - 1) + np.floor(places)).astype(int)

@@ -122,7 +122,7 @@ def test_each_flagged_row_has_its_adverse_reasons_in_its_partys_words(run):
     adverse = (
         mivfl.load(folder / "run").explain(tables, ids=notices["id"], k=4, toward=1).explanations
     )
-    cited = notices.merge(adverse, on=["id", "feature"])
+    cited = notices.drop(columns="effect").merge(adverse, on=["id", "feature"])
     least = (adverse.groupby("id")["effect"].transform("max") / 10).clip(lower=0.1)
     least = 4.5 * POINT if mivfl.load(folder / "run").metrics["method"] == "scorecard" else least
     principal = adverse[(adverse["effect"] >= least) | (adverse["rank"] == 1)]

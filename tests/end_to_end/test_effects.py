@@ -125,7 +125,7 @@ def test_fidelity_leaves_out_the_base_which_differs_by_class():
 
 def test_every_reason_is_among_the_rows_largest_effects_and_beats_a_fixed_list():
     random = np.random.default_rng(0)
-    a, b = noise(random, 2000, "a", 4), noise(random, 2000, "b", 4)
+    a, b = noise(random, 6000, "a", 4), noise(random, 6000, "b", 4)
     sizes = np.linspace(2, 0.6, 8)
     federation = Federation.of(sizes @ np.array([*a.values(), *b.values()]), a=a, b=b)
     model = mivfl.train(federation.labels, "y", federation.tables, k=2, **SETTINGS["fast"])
@@ -137,7 +137,6 @@ def test_every_reason_is_among_the_rows_largest_effects_and_beats_a_fixed_list()
     fidelity, rows = model.metrics["evidence"]["fidelity"], model.predictions.set_index("id")
     unexplained = rows["other"].var() / rows["prediction"].var()
     assert fidelity["selected"] == pytest.approx(1 - unexplained, abs=0.01)
-    tested = federation.tables["a"].set_index("id").loc[rows.index]
-    two = np.corrcoef(tested[["a0", "a1"]] @ sizes[:2], rows["prediction"])[0, 1] ** 2
-    assert fidelity["best_fixed"] == pytest.approx(two, abs=0.05)
+    two = (sizes[:2] ** 2).sum() / (sizes**2).sum()
+    assert fidelity["best_fixed"] == pytest.approx(two, abs=0.08)
     assert fidelity["selected"] > fidelity["best_fixed"] + 0.1

@@ -92,7 +92,7 @@ def test_a_model_without_an_own_head_takes_none(trained):
 
 def test_attention_learns_a_product_of_two_parties_and_its_effects_are_near_the_truth():
     random = np.random.default_rng(0)
-    a, b = noise(random, 1000, "a", 2), noise(random, 1000, "b", 1)
+    a, b = noise(random, 3000, "a", 2), noise(random, 3000, "b", 1)
     federation = Federation.of(coin(random, 3 * a["a0"] + 2 * b["b0"] * (1 + a["a1"])), a=a, b=b)
     tables, settings = federation.tables, SETTINGS["fast"] | {"k": 3}
     model = mivfl.train(federation.labels, "y", tables, head_network=attention(), **settings)

@@ -106,7 +106,9 @@ def test_later_labels_reach_no_party_and_a_shift_draws_a_warning(trained):
     sent = []
     for outcomes in (None, model._model.outcomes(federation.labels)):
         tap = Tap(federation.clients(trained.run / "model/parties"))
-        Explaining(model._model, federation.labels.id[:120], None, outcomes=outcomes).run(tap)
+        job = Explaining(model._model, federation.labels.id[:120], None, outcomes=outcomes)
+        job.state.secret = "00" * 32
+        job.run(tap)
         sent.append([as_bytes(packets) for packets in tap.sent.values()])
     assert sent[0] == sent[1]
     assert not any("shifted" in note for note in model.explain(federation.tables).metrics["notes"])

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from mivfl_flwr import MIVFLError, Policy, Reading
+from mivfl_flwr.io import sources
 from mivfl_flwr.io.tables import files, lookup
 from mivfl_flwr.io.tables.database import DatabaseTable
-from mivfl_flwr.party.data import live, watching
+from mivfl_flwr.party.data import live
 from mivfl_flwr.party.data.live import LiveTable
 from tests.unit.test_cells import trained
 
@@ -28,8 +29,7 @@ ENCODERS = trained(BANK)
 
 
 @pytest.fixture
-def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "QUIET", 0)
+def file(tmp_path):
     BANK.to_csv(tmp_path / "bank.csv", index=False)
     return tmp_path / "bank.csv"
 
@@ -116,8 +116,8 @@ def test_a_file_that_is_still_growing_is_not_used(file, monkeypatch):
 
     table = opened(file)
     with monkeypatch.context() as patch:
-        patch.setattr(watching, "QUIET", 600)
-        patch.setattr(watching.time, "sleep", grow)
+        patch.setattr(sources, "QUIET", 600)
+        patch.setattr(sources.time, "sleep", grow)
         with pytest.raises(MIVFLError, match="changed while it was read"):
             score(table)
     os.utime(file, (0, 0))

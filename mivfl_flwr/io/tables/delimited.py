@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -132,16 +133,17 @@ def _survey(file: PackedFile) -> tuple[int, int, bytes]:
 
 def _encoding(name: str, sample: bytes) -> str:
     released = [*WIDE, *NARROW] if b"\0" in sample else NARROW  # any bytes pass for UTF-16
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=released, threshold=MESS, preemptive_behaviour=False
+    found = charset_normalizer.from_bytes(
+        sample, cp_isolation=released, threshold=math.inf, preemptive_behaviour=False
     )
+    if released == NARROW and any(match.encoding == "utf_8" for match in found):
+        return "utf-8"  # which other text is not by chance
+    matches = [match for match in found if match.bom or match.chaos < MESS]
     if not matches:
         raise MIVFLError(
             f"{name} is not a table in UTF-8, UTF-16 or cp1252. Name its encoding with "
             f"{option('encoding')}, or save it as CSV, Parquet or xlsx."
         )
-    if released == NARROW and any(match.encoding == "utf_8" for match in matches):
-        return "utf-8"  # which other text is not by chance
     return matches[0].encoding.replace("_", "-")
 
 

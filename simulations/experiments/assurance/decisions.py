@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from mivfl_flwr import Settings
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.local import direct
 from mivfl_flwr.seeds import generator
@@ -30,7 +31,7 @@ class LendingTrial(VerticalTrial):
         with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
 
             def explain(tables: Mapping[str, pd.DataFrame], ids: Any, **how: Any) -> Results:
-                later = Explaining(job.state.model, ids, K, **how)
+                later = Explaining(job.state.model, ids, K, settings=Settings(strict=False), **how)
                 later.run(direct(federated.clients(tables, Path(folder))))
                 return later.results()
 

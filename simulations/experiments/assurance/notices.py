@@ -40,7 +40,8 @@ class NoticeTrial(VerticalTrial):
             job = Training(labels, "label", held, "id", Settings(**chosen))
             first = self._finish(job, held, folder)
             tested, later = first.predictions["id"], _with_more_arrears(held)
-            worse = self._finish(Explaining(job.state.model, tested, None), later, folder)
+            shifted = Explaining(job.state.model, tested, None, settings=Settings(strict=False))
+            worse = self._finish(shifted, later, folder)
             again = Training(
                 _resampled(labels, tested, self.seed),
                 *("label", held, "id", Settings(**chosen, split_column="split")),
