@@ -1,6 +1,5 @@
 """A party that scores live: it keeps its models warm, and holds many requests open at once."""
 
-from mivfl_flwr.party.data.changes import FEWEST_CHECKED
 import logging
 import threading
 import time
@@ -19,6 +18,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import version_of
 from mivfl_flwr.party.batches import Batch
 from mivfl_flwr.party.client import PartyClient
+from mivfl_flwr.party.data.changes import FEWEST_CHECKED
 from mivfl_flwr.party.data.live import GivenRows, LiveTable
 from mivfl_flwr.party.disclosure import log_at
 from mivfl_flwr.party.drift import checks_of

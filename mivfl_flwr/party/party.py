@@ -238,7 +238,9 @@ class Party:
             inputs = data.encode(model.encoders, request.ids)
             batch = Batch(ids=request.ids, inputs=inputs, rules=rules)
             self._count(state, request.ids)
-            more = isinstance(request, m.GetOutputs) or (lives and isinstance(request, m.GetPoints) and request.adverse > 0)
+            more = isinstance(request, m.GetOutputs) or (
+                lives and isinstance(request, m.GetPoints) and request.adverse > 0
+            )
             state.shelf.put(ticket, batch, on_disk=more)
         try:
             scoring = Scoring(model, self._learner(model.method), self.policy, self._texts())

@@ -1,4 +1,3 @@
-from mivfl_flwr import Reading
 import gzip
 
 import pandas as pd
@@ -6,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from mivfl_flwr import MIVFLError
+from mivfl_flwr import MIVFLError, Reading
 from mivfl_flwr.io.tables.limits import LIMITS
 from mivfl_flwr.io.tables.table import Table, read_ids
 from mivfl_flwr.io.tables.writing import write_csv
