@@ -19,7 +19,13 @@ from mivfl_flwr.registry import METHODS
 from simulations.engines import Engine
 from simulations.engines.resources import Resources
 
-ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "text")  # which differ by party
+ON_COLUMNS = (
+    *COLUMN_LISTS,
+    *DIRECTIONS,
+    *NAMED_LISTS,
+    "changeable",
+    "text",
+)  # which differ by party
 
 Parties = Annotated[
     list[str],

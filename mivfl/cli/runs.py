@@ -168,6 +168,9 @@ def explain(
     costs: Annotated[
         str | None, typer.Option(metavar="MISS,FALSE_ALARM", help="Or flag at the least cost.")
     ] = None,
+    score: Annotated[
+        str | None, typer.Option(metavar="POINTS,ODDS,DOUBLE", help="Add a scaled score.")
+    ] = None,
     protected: Annotated[
         list[str] | None,
         typer.Option(help="Columns of --labels for fairness. Default: as trained."),
@@ -213,6 +216,7 @@ def explain(
             cutoff=cutoff,
             cutoff_share=cutoff_share,
             costs=costs or (),
+            score=score or (),
             weights=weights,
             protected=[name for names in protected or () for name in as_list(names)],
         ),

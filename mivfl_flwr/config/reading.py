@@ -15,7 +15,7 @@ Decimal = Literal[".", ","]
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 COLUMN_LISTS = ("numeric", "categorical", "dates", "drop")  # a column is in one at most
 DIRECTIONS = ("increasing", "decreasing")
-NAMED_LISTS = ("group", "special")  # each entry is "NAME: ITEM, ITEM"
+NAMED_LISTS = ("group", "special", "breaks")  # each entry is "NAME: ITEM, ITEM"
 
 
 class Reading(Choices):
@@ -52,6 +52,12 @@ class Reading(Choices):
     special: tuple[str, ...] = Field(
         (), description="`COLUMN: VALUE, VALUE` names codes that are no amounts, such as -9."
     )
+    breaks: tuple[str, ...] = Field(
+        (), description="`COLUMN: VALUE, VALUE` gives flat bands, one from each value up."
+    )
+    changeable: tuple[str, ...] = Field(
+        (), description="Columns that an applicant can change, for `what-if`."
+    )
     increasing: tuple[str, ...] = Field((), description="Columns that only raise the prediction.")
     decreasing: tuple[str, ...] = Field((), description="Columns that only lower the prediction.")
     reasons: Path | None = Field(None, description="A table with the wording of each reason.")
@@ -66,7 +72,7 @@ class Reading(Choices):
     def _spelt_out(cls, value: Any) -> Any:
         return {**SEPARATORS, "\\t": "\t"}.get(value, value)
 
-    @field_validator("missing", *COLUMN_LISTS, *DIRECTIONS, mode="before")
+    @field_validator("missing", "changeable", *COLUMN_LISTS, *DIRECTIONS, mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return as_list(value)
@@ -79,7 +85,8 @@ class Reading(Choices):
 
     def model_post_init(self, context: Any) -> None:
         self.grouped()
-        self.codes()
+        self.values_in("special")
+        self.values_in("breaks")
 
     def grouped(self) -> list[tuple[str, str]]:
         """Return each grouped column with its reason.
@@ -90,13 +97,13 @@ class Reading(Choices):
         groups = _named_lists(self.group, "Write a group as 'REASON: COLUMN, COLUMN'.")
         return [(column, reason) for reason, columns in groups.items() for column in columns]
 
-    def codes(self) -> dict[str, list[str]]:
-        """Return each column's special values.
+    def values_in(self, name: Literal["special", "breaks"]) -> dict[str, list[str]]:
+        """Return the values that an option lists for each column.
 
-        >>> Reading(special="age: -9, -8; debt: 999").codes()
+        >>> Reading(special="age: -9, -8; debt: 999").values_in("special")
         {'age': ['-9', '-8'], 'debt': ['999']}
         """
-        return _named_lists(self.special, "Write special values as 'COLUMN: VALUE, VALUE'.")
+        return _named_lists(getattr(self, name), f"Write {name} values as 'COLUMN: VALUE, VALUE'.")
 
     @classmethod
     def among(cls, config: Mapping[str, Any]) -> Self:

@@ -23,6 +23,7 @@ from mivfl_flwr.registry import checked_method
 Task = Literal["binary", "multiclass", "regression"]
 MethodName = Annotated[str, AfterValidator(checked_method)]
 HeadKind = Literal["interaction", "additive"]
+Link = Literal["identity", "log"]
 Alignment = Literal["psi", "plain"]
 Suppression = Literal["sketches", "adversarial", "none"]
 
@@ -88,6 +89,16 @@ class Settings(Choices):
         None,
         description="The class that effects point toward. Default: the larger number, "
         "a word for yes, or else the rarer class.",
+    )
+    link: Link | None = Field(
+        None,
+        description="Whether a scorecard's effects on an amount add up, or with `log` multiply. "
+        "Default: as suits the labels.",
+    )
+    exposure: str | None = Field(
+        None,
+        description="A column of the label file, such as years insured, over which each amount "
+        "arose. Predictions are then for one unit of it.",
     )
     test_share: float = Field(0.2, gt=0, lt=1, description="Share of rows held out for testing.")
     validation_share: float = Field(
@@ -166,6 +177,11 @@ class Settings(Choices):
     costs: Annotated[tuple[float, ...], Listed] = Field(
         (), description="Or MISS,FALSE_ALARM: the cut-off that costs least on validation rows."
     )
+    score: Annotated[tuple[float, ...], Listed] = Field(
+        (),
+        description="POINTS,ODDS,DOUBLE adds a `score`, higher for the safer. With 600,50,20, odds "
+        "of 50 to 1 against score 600, and each 20 more double them.",
+    )
     min_points: int = Field(
         DEFAULT_MIN_POINTS, ge=0, description="The smallest effect that a scorecard names."
     )
@@ -220,6 +236,10 @@ class Settings(Choices):
             raise MIVFLError("Set only one of cutoff, cutoff-share and costs.")
         if self.costs and (len(self.costs) != 2 or min(self.costs) <= 0):
             raise MIVFLError("Write costs as MISS,FALSE_ALARM, both above zero, such as 5,1.")
+        if self.score and (len(self.score) != 3 or min(self.score[1:]) <= 0):
+            raise MIVFLError("Write score as POINTS,ODDS,DOUBLE, such as 600,50,20.")
+        if (self.link or self.exposure) and self.task not in (None, "regression"):
+            raise MIVFLError("link and exposure are for amounts, and task says classes.")
 
     @property
     def decides(self) -> bool:
@@ -233,7 +253,7 @@ class Settings(Choices):
 
 def for_explaining(given: Mapping[str, Any]) -> Settings:
     """Return settings that were given to a trained model, if they can still have an effect."""
-    known = ("strict", "cutoff", "cutoff_share", "costs", "weights", "protected")
+    known = ("strict", "cutoff", "cutoff_share", "costs", "score", "weights", "protected")
     if unknown := sorted(given.keys() - set(known)):
         raise MIVFLError(f"Explaining has no setting {unknown[0]!r}. It has {', '.join(known)}.")
     return Settings(**given)

@@ -65,7 +65,7 @@ class Packing:
     def places(self) -> NDArray[np.int64]:
         """The coefficients that hold the sums: (group, classes)."""
         numbers = np.arange(self.group)[:, None] + self.group * np.arange(self.classes)
-        return (numbers + 1) * self.block - 1
+        return np.asarray((numbers + 1) * self.block - 1)
 
 
 class PadKey:

@@ -15,7 +15,15 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from mivfl_flwr.config.settings import Task
 from mivfl_flwr.models.bins import UNKNOWN, AdditiveFit, Bins
-from mivfl_flwr.models.links import Matrix, curvatures, dispersion, expectation, partitions, softmax
+from mivfl_flwr.models.links import (
+    Family,
+    Matrix,
+    curvatures,
+    dispersion,
+    expectation,
+    partitions,
+    softmax,
+)
 
 KINDS = SLOPE, BENDS, FLAGS = range(3)  # of coefficients; a column has a group of each
 PRIOR_VARIANCES = np.geomspace(1e-7, 30, 20)  # among which the evidence chooses, for each group
@@ -99,7 +107,7 @@ class Problem:
 
     matrix: sparse.csr_array  # B
     sums: Matrix  # Bᵀy: (P, C)
-    task: Task
+    task: Family
     parties: int  # M, who all move at once
     dispersion: float = 1.0  # the residuals' variance, over what the model implies
     noise: Matrix | float = 0.0  # (Q, 1): the variance of any noise on the coefficients' scores
@@ -114,19 +122,12 @@ def step(
     Each party acts as if its move counted M times, which keeps the sum of all moves stable.
     """
     matrix, parties, now = problem.matrix, problem.parties, fit.coefficients
-    expected = expectation(problem.task, logits)
-    by_logit = problem.weights * curvatures(problem.task, expected)
-    score = basis.project(problem.sums - matrix.T @ (problem.weights * expected))
-    squares = (basis.curves**2).T
-    by_row = (squares @ (matrix.T @ by_logit)) / (squares @ basis.shares).clip(1e-12)
-    diagonal = (basis.variances * by_row).clip(1e-9)  # of the Hessian
-    spread = problem.dispersion * np.mean(problem.weights**2) / np.mean(problem.weights)
-    ridge = _ridge(basis, score + diagonal * now, diagonal, spread * diagonal + problem.noise)
+    by_logit, score, diagonal, ridge = _around(basis, now, problem, logits)
     ridge += NOISE_RIDGE * problem.noise
 
     def hessian(move: Matrix) -> Matrix:
         rows = by_logit * (matrix @ basis.weights(move))
-        return parties * basis.project(matrix.T @ rows) + ridge * move
+        return np.asarray(parties * basis.project(matrix.T @ rows) + ridge * move)
 
     move = _solve(hessian, score - ridge * now, parties * diagonal + ridge)
     move = basis.monotone(now + move) - now
@@ -140,6 +141,16 @@ def step(
     momentum = 0 if last else fit.steps / (fit.steps + 3)
     ahead = basis.monotone(new + momentum * (new - fit.previous))
     return AdditiveFit(coefficients=ahead, previous=new, steps=fit.steps + 1)
+
+
+def noise_costs(basis: Basis, fit: AdditiveFit, problem: Problem, logits: Matrix) -> Matrix:
+    """Return how much loss the noise adds through each term: (d,).
+
+    It adds little through one that the evidence has shrunk to nothing.
+    """
+    _, _, diagonal, ridge = _around(basis, fit.coefficients, problem, logits)
+    costs = (problem.noise / (diagonal + ridge)).sum(1)
+    return np.bincount(basis.coefficient_owners, costs, len(basis.columns))
 
 
 def stretch(task: Task, logits: Matrix, targets: Matrix) -> float:
@@ -160,6 +171,19 @@ def stretch(task: Task, logits: Matrix, targets: Matrix) -> float:
 def log_partition(problem: Problem, logits: Matrix) -> float:
     """Return the total loss but for its terms -y·z, which are all that needs the labels."""
     return float((problem.weights * partitions(problem.task, logits)).sum())
+
+
+def _around(basis: Basis, now: Matrix, problem: Problem, logits: Matrix) -> tuple[Matrix, ...]:
+    """Return the rows' curvatures (n, C), and the coefficients' score, Hessian and penalty."""
+    matrix, expected = problem.matrix, expectation(problem.task, logits)
+    by_logit = problem.weights * curvatures(problem.task, expected)
+    score = basis.project(problem.sums - matrix.T @ (problem.weights * expected))
+    squares = (basis.curves**2).T
+    by_row = (squares @ (matrix.T @ by_logit)) / (squares @ basis.shares).clip(1e-12)
+    diagonal = (basis.variances * by_row).clip(1e-9)  # of the Hessian
+    spread = problem.dispersion * np.mean(problem.weights**2) / np.mean(problem.weights)
+    ridge = _ridge(basis, score + diagonal * now, diagonal, spread * diagonal + problem.noise)
+    return by_logit, score, diagonal, ridge
 
 
 def _ridge(basis: Basis, evidence: Matrix, diagonal: Matrix, noise: Matrix) -> Matrix:

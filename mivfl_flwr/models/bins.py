@@ -37,6 +37,8 @@ class Bins(Record):
     curves: Array  # (K, K - 1): a slope, then bends, which are smaller the rougher they are
     variances: Array  # (K - 1,) of the curves over the training rows, where they are uncorrelated
     direction: int = 0  # 1 if the term may only rise from knot to knot, and -1 if only fall
+    flat: bool = False  # whether the term stays level from each knot to the next
+    exact: bool = False  # whether positions keep double precision, so that points can be redone
     mix: Array | None = None  # (points, sums), in a scorecard: see `queries`
 
     @classmethod
@@ -47,11 +49,19 @@ class Bins(Record):
         most: int = MOST_KNOTS,
         *,
         guess: bool = True,
+        breaks: Sequence[float] = (),
     ) -> Self:
-        """Put knots at quantiles, apart from the codes that are declared or, if `guess`, found."""
+        """Put knots at quantiles, apart from the codes that are declared or, if `guess`, found.
+
+        With `breaks`, a flat band begins at each, and one lies below them all.
+        """
         known = numbers[~np.isnan(numbers)]
-        codes = np.union1d(declared, _codes(known[~np.isin(known, declared)]) if guess else [])
+        found = _codes(known[~np.isin(known, declared)]) if guess and not breaks else []
+        codes = np.union1d(declared, found)
         amounts = known[np.isfinite(known) & ~np.isin(known, codes)]
+        if breaks:
+            lowest = amounts.min() if amounts.min() < min(breaks) else min(breaks) - 1
+            return cls._fit(numbers, np.unique([lowest, *breaks]), codes, flat=True)
         return cls._fit(numbers, _knots(amounts, most), codes)
 
     @classmethod
@@ -60,7 +70,7 @@ class Bins(Record):
         return cls._fit(numbers, np.empty(0), np.arange(count, dtype=float))
 
     @classmethod
-    def _fit(cls, numbers: Numbers, knots: Numbers, codes: Numbers) -> Self:
+    def _fit(cls, numbers: Numbers, knots: Numbers, codes: Numbers, *, flat: bool = False) -> Self:
         empty, missing = np.empty(0), bool(np.isnan(numbers).any())
         bins = cls(
             knots=knots,
@@ -69,6 +79,7 @@ class Bins(Record):
             shares=empty,
             curves=empty,
             variances=empty,
+            flat=flat,
         )
         positions = bins.positions(numbers)
         fractions, lower = np.modf(positions[positions != UNKNOWN])
@@ -79,7 +90,7 @@ class Bins(Record):
         bins.shares = mean(1 - fractions) + np.roll(mean(fractions), 1)
         bins.shares[: len(knots)] += 1e-9  # a clipped knot may have no row
         overlaps = mean(fractions * (1 - fractions))[: max(0, len(knots) - 1)]
-        bins.curves, bins.variances = _curves(bins.shares[: len(knots)], overlaps)
+        bins.curves, bins.variances = smooth_curves(bins.shares[: len(knots)], overlaps)
         return bins
 
     @property
@@ -94,7 +105,9 @@ class Bins(Record):
         [0.25, 1.0, 2.0, -1.0]
         """
         knots, positions = len(self.knots), np.full(len(numbers), UNKNOWN)
-        if knots:
+        if self.flat:
+            positions = np.searchsorted(self.knots[1:], numbers, "right").astype(float)
+        elif knots:
             positions = np.interp(numbers, self.knots, np.arange(knots))
         if len(self.codes):
             nearest = np.searchsorted(self.codes, numbers).clip(max=len(self.codes) - 1)
@@ -113,7 +126,7 @@ class Bins(Record):
         if knots > 1:
             edges = np.unique(np.linspace(0, knots - 1, RAMPS + 1).round())[: knots * (knots > 2)]
             ramps = (np.arange(knots)[:, None] - edges[:-1]) / np.diff(edges)
-            inputs[:knots, 0] = _normal_scores(self.shares[:knots])
+            inputs[:knots, 0] = normal_scores(self.shares[:knots])
             inputs[:knots, 1 : 1 + ramps.shape[1]] = RAMP_HEIGHT * ramps.clip(0, 1)
             inputs[:knots] -= np.average(inputs[:knots], 0, self.shares[:knots])
             inputs[knots:, -1] = 1
@@ -141,6 +154,10 @@ def _codes(known: Numbers) -> Numbers:
     if len(values) < 3:
         return np.empty(0)
     piled = (counts > PILE * len(known)) & (counts > PILE_HEIGHT * np.median(counts))
+    # In a count such as 0, 1, 2, 3, a value is common because its neighbours are.
+    by_one = (np.diff(values) == 1) & (values[:-1] >= 0)
+    by_one &= np.minimum(counts[:-1], counts[1:]) > PILE / 2 * len(known)
+    piled &= ~(np.append(by_one, False) | np.append(False, by_one))
     low, high = np.quantile(values, [0.1, 0.9], method="nearest")
     beyond = np.maximum(low - values, values - high) > FAR * (high - low)
     far = beyond & (counts >= FEWEST_FAR) & (counts > np.median(counts))
@@ -161,16 +178,16 @@ def _knots(amounts: Numbers, most: int) -> Numbers:
     return knots
 
 
-def _normal_scores(shares: Numbers) -> Numbers:
+def normal_scores(shares: Numbers) -> Numbers:
     """Return where each knot would lie if the column were Gaussian."""
     return np.array([*map(NormalDist().inv_cdf, (shares.cumsum() - shares / 2) / shares.sum())])
 
 
-def _curves(shares: Numbers, overlaps: Numbers) -> tuple[NDArray[Any], Numbers]:
+def smooth_curves(shares: Numbers, overlaps: Numbers) -> tuple[NDArray[Any], Numbers]:
     """Return the Demmler-Reinsch basis, scaled so that one ridge penalises roughness."""
     if (count := len(shares)) < 2:
         return np.empty((count, 0)), np.empty(0)
-    steps, scores = np.diff(np.eye(count), axis=0), _normal_scores(shares)
+    steps, scores = np.diff(np.eye(count), axis=0), normal_scores(shares)
     gram = np.diag(shares) - steps.T * overlaps @ steps
     slope = scores - np.average(scores, weights=shares)
     root = np.linalg.cholesky(gram).T

@@ -9,11 +9,20 @@ from mivfl_flwr.config.settings import MethodName
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.models.pairs import Pair
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
 from mivfl_flwr.party.keyring import Keyring
-from mivfl_flwr.records import Array, Weights
+from mivfl_flwr.records import Array, Record, Weights
+
+
+class LabelSums(Record):
+    """What a scorecard's party has learnt of a yes/no label, column by column."""
+
+    sums: Array  # (Q,): Aᵀ(y - mean) plus noise
+    noise: Array  # its deviation on each
+    mean: float
 
 
 class PartyModel(Stored):
@@ -39,6 +48,9 @@ class PartyModel(Stored):
     networks: dict[str, Weights] = {}
     keyring: Keyring | None = None  # for masked sums
     partial: bool = False  # whether it scores rows that some parties lack
+    pairs: list[Pair] = []  # a scorecard's, whose points follow the columns'
+    outcome: str = ""  # what more points make higher, in words
+    label_sums: LabelSums | None = None
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> None:

@@ -28,6 +28,8 @@ class Preparation:
                 f"The {request.method} method cannot keep to {option(directions[0])}. "
                 "Set method to scorecard, which does."
             )
+        if data.reading.breaks and not learner.binning(request):
+            raise MIVFLError(f"This {request.method} model has no bins for {option('breaks')}.")
         if directions and request.logits > 1:
             raise MIVFLError(f"With several classes, {option(directions[0])} has no meaning.")
         for rows in (request.training, request.sketched):

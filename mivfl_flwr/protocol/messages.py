@@ -14,6 +14,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mivfl_flwr.config.settings import MethodName, Task
+from mivfl_flwr.models.links import Family
 from mivfl_flwr.notes import Note
 from mivfl_flwr.records import Array, Record
 
@@ -222,6 +223,7 @@ class SumPads(Record):
     """Sum the random pads of a scorecard's steps, under the server's encryption."""
 
     kind: Literal["sum-pads"] = "sum-pads"
+    first: bool  # whether they are for the first of the two releases
     public_key: Array
     pads: Array  # (steps, blocks of training rows, bytes): BFV ciphertexts
 
@@ -239,13 +241,16 @@ class ScorecardRound(Record):
     """One Newton step on the scorecard. All that it says of the labels is in noisy sums."""
 
     kind: Literal["scorecard-round"] = "scorecard-round"
-    task: Task
-    number: int  # of the step, and so of its pad
-    last: bool
+    family: Family
+    outcome: str  # what more points make higher, in words
+    first: bool  # whether this is the first of the two releases
+    number: int  # of the step in its release, and so of its pad
+    last: bool  # in its release
     padded: Array  # (training rows, C) uint64: the residuals under a pad, and so uniform
     offsets: Array  # (sums, C) uint64: the pad's sums less the noise, under the party's mask
     receipt: Hex  # from its `PadSums`
-    noise: float  # the deviation of that noise
+    noise: Array  # (sums,): the deviation of that noise
+    revision: Array | None = None  # (sums, C): the second release's noise less the first's
     mean: Array  # (C,): of the targets, with noise
     curvature: Array  # (C,): of the loss at the joint model, averaged over the rows
     dispersion: float
@@ -408,6 +413,14 @@ class Feature(Record):
     sketches: list[Literal["order", "grouping", "amounts", "direction"]] = []  # whose bands follow
 
 
+class Wish(Record):
+    """The sums that a scorecard's party asks for in a release, term by term."""
+
+    sizes: list[Annotated[int, Field(ge=1, le=10**6)]]  # how many sums
+    needs: list[Annotated[float, Field(gt=0, le=1e12)]]  # its claim on the ε, beside the others'
+    digest: Hex  # of its binned rows, under its secret
+
+
 class Prepared(Record):
     """The party's features, and remarks on its columns that quote no cell."""
 
@@ -415,8 +428,7 @@ class Prepared(Record):
     features: list[Feature]
     excluded: list[str] = []  # the request's exclusions that name one of its columns
     points: int = Field(0, ge=0, le=10**8)  # in all its columns' bins, if it takes Newton steps
-    sums: int = Field(0, ge=0, le=10**8)  # for a scorecard: that it asks for in each step
-    digest: str = Field("", max_length=64)  # for a scorecard: of its binned rows, under its secret
+    wish: Wish | None = None
     sketched_exclusions: list[Feature] = []  # those columns, so that their copies can be found
     bands: Array | None = None  # (bands, 32): of each sketch in turn, blinded and shuffled
     notes: list[Note]
@@ -504,6 +516,7 @@ class MaskedLogits(Record):
 
     kind: Literal["masked-logits"] = "masked-logits"
     masked: Array  # (all parties' rows, C) uint64: noisy logits, or after the last step points
+    wish: Wish | None = None  # at the end of the first release
     notes: list[Note] = []
 
 

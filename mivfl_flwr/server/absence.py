@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.settings import check_party_names
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.models import links
-from mivfl_flwr.models.links import Matrix
+from mivfl_flwr.models.links import Family, Matrix
 from mivfl_flwr.models.points import POINT, to_points
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.model import ServerModel
@@ -38,13 +38,17 @@ def thinned(model: ServerModel, training: TrainingSet, step: int) -> HeldRows:
 
 
 def fit(
-    model: ServerModel, training: TrainingSet, rows: NDArray[np.bool_], logits: Matrix
+    model: ServerModel,
+    training: TrainingSet,
+    rows: NDArray[np.bool_],
+    logits: Matrix,
+    family: Family | None = None,
 ) -> tuple[Matrix, Matrix]:
     """Give points to being unknown to a party, where the labels of some rows clearly call for it.
 
     Return what the base (C,) shifts by, and the new logits of those rows. No party learns either.
     """
-    task, targets = model.target.task, training.targets[rows]
+    task, targets = family or model.target.task, training.targets[rows]
     weights = np.ones(len(logits)) if training.weights is None else training.weights[rows]
     residuals = weights[:, None] * (targets - links.expectation(task, logits))
     residuals -= residuals.mean(0)

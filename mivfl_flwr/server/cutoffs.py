@@ -46,13 +46,16 @@ class Cutoffs(Record):
 
 
 def require_two_classes(settings: Settings, target: Target) -> None:
-    if settings.decides and target.task != "binary":
+    if not (settings.decides or settings.score):
+        return
+    what = "A cut-off" if settings.decides else "A scaled score"
+    if target.task != "binary":
         has = "holds amounts" if target.task == "regression" else "has more"
-        raise MIVFLError(f"A cut-off needs two classes, and {target.name!r} {has}.")
-    if settings.decides and target.by_size:
+        raise MIVFLError(f"{what} needs two classes, and {target.name!r} {has}.")
+    if target.by_size:
         raise MIVFLError(
-            f"A cut-off flags one class, and the names {target.classes} do not say which. Set "
-            "`positive` to the adverse one when training."
+            f"{what} takes one class as adverse, and the names {target.classes} do not say which. "
+            "Set `positive` to that one when training."
         )
 
 

@@ -23,7 +23,7 @@ Stages = list[Stage[Any]]
 OPTIONAL = {  # the settings that some runs have no use for
     *("head", "rounds", "masked_rounds", "explainer_steps", "label_bounds", "same_row"),
     *("steps", "adversary_weight", "sampler", "contributions", "hinge", "warm_start"),
-    *("label_budget", "min_points"),
+    *("label_budget", "min_points", "link"),
 }
 
 

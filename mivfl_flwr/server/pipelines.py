@@ -130,6 +130,8 @@ class Training(Job):
         """Set the test rows aside. They are not named to a party until the model is saved."""
         rows, labels = HeldRows(**state.alignment.where(state.alignment.used)), self._labels
         split = state.alignment.split = labels.split(rows.ids)
+        if self._method.masks and state.model.target.task == "regression":
+            splits.without_validation(split, state.model.settings)
         taught = splits.sample(split, state.model.settings)
         if (count := taught.sum()) < (available := (split != TEST).sum()):
             text = (
@@ -218,7 +220,7 @@ class Explaining(Job):
         outcomes: Outcomes | None = None,
         settings: Settings | None = None,
     ) -> None:
-        """Of `settings`, a cut-off and `strict` count."""
+        """Of `settings`, a cut-off, `score` and `strict` count."""
         method, settings = method_of(model.settings), settings or Settings()
         model.head_network()  # refuse before any party is asked
         if isinstance(ids, str):
@@ -234,6 +236,10 @@ class Explaining(Job):
         if settings.decides:
             cutoffs.require_two_classes(settings, model.target)
             model = model.model_copy(update={"cutoff": cutoffs.chosen(settings, model.cutoffs)})
+        if settings.score:
+            cutoffs.require_two_classes(settings, model.target)
+            scaled = model.settings.model_copy(update={"score": settings.score})
+            model = model.model_copy(update={"settings": scaled})
         state = State(model=model, dataset=dataset, away=absence.away(model, parties))
         state.notes += _own_parts(model)
         if state.away and method.masks:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import PartyError
+from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol.messages import Scores
 from mivfl_flwr.server.model import ServerModel
 
@@ -49,3 +50,8 @@ def expect_scores(
 def expect_masked(party: str, array: NDArray[Any], *shape: int) -> None:
     if array.shape != shape or array.dtype != np.uint64:
         raise BadReply(party, f"It sent {array.dtype} {array.shape}, instead of uint64 {shape}.")
+
+
+def expect_wish(party: str, wish: m.Wish | None, columns: int) -> None:
+    if not (wish and columns <= len(wish.sizes) == len(wish.needs)):
+        raise BadReply(party, "The sums that it asks for do not fit its columns.")

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from mivfl_flwr.config.settings import Task
 from mivfl_flwr.io.storage import Stored
-from mivfl_flwr.models.links import intercept
+from mivfl_flwr.models.links import Family, intercept
 from mivfl_flwr.notes import Note
 from mivfl_flwr.protocol.messages import (
     Backward,
@@ -20,6 +19,7 @@ from mivfl_flwr.protocol.messages import (
     Prepared,
     PublicKey,
     Terms,
+    Wish,
 )
 from mivfl_flwr.records import Array, Record, Weights
 from mivfl_flwr.server import migrations
@@ -97,7 +97,9 @@ class TrainingSet(HeldRows):
     def weights_at(self, rows: Any) -> NDArray[np.float32] | None:
         return None if self.weights is None else self.weights[rows]
 
-    def intercept(self, task: Task, logits: NDArray[Any], mean: Any = None) -> NDArray[np.float32]:
+    def intercept(
+        self, task: Family, logits: NDArray[Any], mean: Any = None
+    ) -> NDArray[np.float32]:
         """Return what to add to the logits (n, C), to meet the training rows' mean target."""
         rows, weights = self.is_train, self.weights_at(self.is_train)
         mean = np.average(self.targets[rows], 0, weights) if mean is None else mean
@@ -139,20 +141,25 @@ class AdverseReasons(Record):
 class ScorecardFit(Record):
     """A scorecard in training. Its keys are in hexadecimal."""
 
-    sums: dict[str, int] = {}  # that each party asks for
-    digests: dict[str, str] = {}  # of each party's binned rows
+    family: Family = "binary"
+    wishes: dict[str, Wish] = {}  # for the present release
     weights: Array = EMPTY  # (training rows,): capped, with a mean of 1
-    deviation: float = 1.0  # an amount's unit in training, with noise
-    bounds: tuple[float, float] = (0, 1)  # to which the targets are clipped
+    amounts: Array = EMPTY  # (n, 1): the labels themselves, if they are amounts
+    targets: Array = EMPTY  # (training rows, C): clipped and weighted, as they are summed
     mean: Array = EMPTY  # (C,): of the targets, with noise
-    span: float = 1.0  # how far one label can move one column's sums
-    noise: float = 0.0  # the deviation on each sum
-    noise_keys: dict[str, str] = {}
+    dispersion: float = 1.0  # the most that the residuals' variance is, over what `family` implies
+    span: float = 1.0  # how far one label can move one term's sums
+    reach: float = 1.0  # by which an amount's clips are widened, where noise matters little
+    left: float = 0.0  # of the μ² that this training may spend
+    noise: ByParty = {}  # (sums, C): the same in every step of a release
+    precisions: ByParty = {}  # (sums,): one over its variance
+    revisions: ByParty = {}  # (sums, C): how it changed with the second release
     step_key: str = ""
     pad_key: str = ""
     pad_sums: ByParty = {}  # (steps, sums, C), under the party's mask
     receipts: dict[str, str] = {}  # by which the party finds that mask again
     logits: Array = EMPTY  # (n, C): the noisy sum of the parties'
+    recent: list[Array] = []  # for an amount, the last few of those
 
 
 class ExplainedRows(HeldRows):

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
 from mivfl_flwr.methods.scorecard import privacy, queries
-from mivfl_flwr.methods.scorecard.party.reasons import unmuted
+from mivfl_flwr.methods.scorecard.party.planning import queries_of
 from mivfl_flwr.methods.scorecard.party.training import noisy_sums
-from mivfl_flwr.methods.scorecard.queries import Queries
 from mivfl_flwr.models import links
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.seeds import generator
@@ -53,25 +52,33 @@ class Sums:
             for s in seeds
         )
         taught = np.array([self._taught, *((split == splits.TRAIN) & self._held for split in made)])
-        target, labels = run.state.model.target, run.targets(self.run.everyone.ids)
-        labels = (labels * target.deviation / fit.deviation).clip(*fit.bounds)
+        labels = run.targets(run.everyone.ids)
+        if fit.amounts.size:  # as the server turned them into targets
+            amounts = np.sort(fit.amounts[run.state.training.is_train, 0])
+            labels = np.interp(
+                run.labels.of(run.everyone.ids), amounts, np.sort(fit.targets[:, 0])
+            )[:, None]
         sums = self._design.T @ (taught[:, :, None] * labels)
-        sums += self._steps[0][0].noise * generator("retrainings", self.party).normal(
-            size=sums.shape
-        )
+        sums += generator("retrainings", self.party).normal(size=sums.shape)
         return self._solve(taught, np.array([self._label_sums, *sums[1:]]), self._prior)
 
     def predictions(self) -> Matrix:
         """Guess the joint predictions, by which the later steps' sums differ from the first's."""
-        (_, first), *later = self._steps
-        moved = first - np.mean([sums for _, sums in later[len(later) // 2 :] or self._steps], 0)
-        own = self._prior - self._steps[0][0].mean
-        return self._solve(self._taught[None], moved[None], own, noise=0.25) - own[self.run.rows]
+        (opening, first), *later = self._steps(first=True)
+        count, own = self._columns_sums, self._prior - opening.mean
+        if (revision := (second := self._steps(first=False))[0][0].revision) is not None:
+            first, later = first[:count] + revision, second
+        moved = self._design.T @ (self._taught[:, None] * own)  # where the steps say nothing more
+        if later:
+            late = np.mean([sums[:count] for _, sums in later[len(later) // 2 :]], 0)
+            moved[:count] = (first[:count] - late) / self._releases[2][:count]
+        found = self._solve(self._taught[None], moved[None], own, noise=0.25)
+        return np.asarray(found - own[self.run.rows])
 
     def _solve(self, taught: NDArray[Any], sums: Matrix, prior: Matrix, noise: float = 1) -> Matrix:
         """Return the likeliest values (n, C), given noisy sums (R, Q, C) over R sets of rows."""
-        first, design, taught = self._steps[0][0], self._design, taught[:, :, None]
-        ridge = (noise * first.noise) ** 2 / first.curvature.mean()
+        design, taught = self._design, taught[:, :, None]
+        ridge = noise**2 / self._opening.curvature.mean()
 
         def spread(duals: Matrix) -> Matrix:
             by_set = design @ duals.reshape(sums.shape).transpose(1, 0, 2).reshape(
@@ -105,24 +112,58 @@ class Sums:
         duals, _ = cg(system, (sums - gather(prior)).ravel(), rtol=1e-4, maxiter=20, M=guide)
         return np.asarray((prior + spread(duals))[self.run.rows])
 
-    @cached_property
-    def _steps(self) -> list[tuple[m.ScorecardRound, Matrix]]:
+    def _steps(self, *, first: bool) -> list[tuple[m.ScorecardRound, Matrix]]:
         model = self.run.models[self.party]
-        asked = Queries(model.bins, self._inputs[self._taught])
+        asked = queries_of(model, self._inputs[self._taught], first=first)
         requests = (request for request, _ in self.run.tap.of(self.party, m.ScorecardRound))
-        return [(request, noisy_sums(request, model, asked)) for request in requests]
+        return [(r, noisy_sums(r, model, asked)) for r in requests if r.first == first]
+
+    @property
+    def _opening(self) -> m.ScorecardRound:
+        return next(self.run.tap.of(self.party, m.ScorecardRound))[0]
+
+    @property
+    def _columns_sums(self) -> int:
+        sizes = self.run.state.scorecard.wishes[self.party].sizes
+        return sum(sizes[: len(self.run.models[self.party].bins)])
 
     @cached_property
+    def _releases(self) -> tuple[Matrix, Matrix, Matrix]:
+        """Put both releases side by side: A, the noisy Aᵀy, and the noise's deviation (Q, 1)."""
+        (opening, first), (request, second) = (self._steps(first=f)[0] for f in (True, False))
+        early, late = (self._matrix(first=f) for f in (True, False))
+        first = first + early[self._taught].sum(0)[:, None] * opening.mean
+        second = second + late[self._taught].T @ self._prior[self._taught]
+        noise, revised = np.append(opening.noise, request.noise), 0
+        if request.revision is not None:  # the second release's sums of columns add no more
+            revised = len(request.revision)
+            first[:revised] += request.revision
+            noise = np.concatenate(
+                [request.noise[:revised], opening.noise[revised:], request.noise[revised:]]
+            )
+        return (
+            np.hstack([early, late[:, revised:]]),
+            np.vstack([first, second[revised:]]),
+            noise[:, None],
+        )
+
+    def _matrix(self, *, first: bool) -> Matrix:
+        """The screen leaves out the last rows of a long table, so the taught ones go first."""
+        order = np.argsort(~self._taught, kind="stable")
+        asked = queries_of(self.run.models[self.party], self._inputs[order], first=first)
+        left, right = asked.factors
+        return np.asarray((left @ right.toarray() / queries.UNIT)[np.argsort(order)])
+
+    @property
     def _label_sums(self) -> Matrix:
-        request, sums = self._steps[0]
-        return np.asarray(sums + self._design[self._taught].sum(0)[:, None] * request.mean)
+        return np.asarray(self._releases[1] / self._releases[2])
 
     @cached_property
     def _prior(self) -> Matrix:
         """The party's own prediction."""
-        first, logits = self._steps[0][0], views.own_logits(self.run, self.party, self.run.everyone)
+        first, logits = self._opening, views.own_logits(self.run, self.party, self.run.everyone)
         return links.expectation(
-            first.task, logits + links.intercept(first.task, logits, first.mean)
+            first.family, logits + links.intercept(first.family, logits, first.mean)
         )
 
     @property
@@ -136,12 +177,12 @@ class Sums:
 
     @cached_property
     def _inputs(self) -> NDArray[Any]:
-        return unmuted(self.run.models[self.party], self.run.inputs(self.party, self.run.everyone))
+        return self.run.inputs(self.party, self.run.everyone)
 
     @cached_property
     def _design(self) -> Matrix:
-        left, right = Queries(self.run.models[self.party].bins, self._inputs).factors
-        return np.asarray(left @ right.toarray() / (queries.BIN_SCALE * queries.MIX_SCALE))
+        """A, scaled so that the noise on every sum has deviation 1."""
+        return np.asarray(self._releases[0] / self._releases[2].T)
 
     @cached_property
     def _gram(self) -> tuple[Matrix, Matrix]:

@@ -72,7 +72,7 @@ def sums_of_rounds(tap: Recorder, insider: PartyModel | None, rows: HeldRows) ->
         order = np.arange(len(rows.ids))
         for party, (asked, _) in step.items() if request.masking.places is not None else ():
             order[rows.held[party]] = asked.masking.places
-        unit = POINT if request.last else 1 / card.FIXED_POINT
+        unit = POINT if request.last and not request.first else 1 / card.FIXED_POINT
         sums.append(unit * masks.total(terms.values())[order])
     return sums
 

@@ -27,7 +27,7 @@ from simulations.comparison.pool import Pool
 Scores = dict[str, float | None]
 
 PENALTIES = (0.03, 0.003, 0.0003)
-SPLIT = "part of the split"
+SPLIT, WEIGHT = "part of the split", "weight of the row"
 MOST_LEVELS = 255  # that gradient boosting takes in a category
 SURE = 1e-7  # how near a probability may come to 0 or 1
 
@@ -52,6 +52,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
             **{"task": target.task, "positive": target.positive, "label_epsilon": None},
             **{"k": None, "masked_rounds": 1, "judge": False, "keep": ()},
             **{"cutoff": None, "cutoff_share": None, "costs": (), "protected": ()},
+            **{"exposure": None, "weights": None if pool.weights is None else WEIGHT},
             **{"split_column": model.settings.split_column or SPLIT, "split_at": ()},
             "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
         }
@@ -70,8 +71,8 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     tested, explained = pd.Index(pool.ids)[pool.split == TEST], job.state.explained
     known = pd.DataFrame(explained.logits[ALL], explained.ids)
     if target.task == "regression":  # it has standardised the amounts of other rows
-        own = job.state.model.target
-        known = (own.mean + own.deviation * known - target.mean) / target.deviation
+        amounts = job.state.model.target.decode(known[0].to_numpy())
+        known = pd.DataFrame(target.encode(amounts), known.index)
     taught = torch.tensor(target.encode(pool.labels[pool.split == TRAIN]))
     logits = known.reindex(tested).fillna(pd.Series(objectives.base_logits(target.task, taught)))
     return pool.score(logits.to_numpy(), TEST)

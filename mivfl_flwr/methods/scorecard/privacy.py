@@ -6,6 +6,8 @@ Independent releases add their μ², which this code calls their cost.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,8 @@ HALVINGS = 40  # that find the median
 SMALLEST, LARGEST = 1e-9, 1e18  # the sizes of amounts that can be told from zero, and found
 STEP = 2**0.5  # between the distances at which amounts are counted
 BULK, TAIL = 7, 16  # steps that hold most amounts, and beyond their middle that are searched
+EDGES = SMALLEST * STEP ** np.arange(math.log(LARGEST / SMALLEST, STEP))  # of bins by size
+FEWEST_BINS = 4  # of those, that amounts must fill for their range to be read off
 SURE = 4.0  # deviations, by which a count must stand out of its noise
 
 
@@ -46,6 +50,40 @@ def usual_epsilon(columns: int, rows: int) -> float:
     return next((e for e in USUAL_EPSILONS if cost_of(e) >= needed), USUAL_EPSILONS[-1])
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """A noisy histogram of amounts, in which a count that may be noise alone is zero."""
+
+    negatives: float
+    zeros: float
+    counts: NDArray[np.float64]  # of the positive ones, between each two EDGES
+
+    @classmethod
+    def of(cls, amounts: NDArray[np.float64], cost: float, key: Key) -> Self:
+        deviation = math.sqrt(2 / cost)  # a label that changes leaves one bin for another
+        counts = np.histogram(amounts, [-np.inf, -SMALLEST, *EDGES])[0]
+        noisy = counts + deviation * key.normal(len(counts))
+        signs, sizes = noisy[:2] * (noisy[:2] > 3 * deviation), noisy[2:]
+        around = np.convolve(sizes, np.ones(3), "same") > SURE * deviation * 3**0.5
+        return cls(signs[0], signs[1], sizes * (around & (sizes > deviation)))
+
+    @property
+    def middles(self) -> NDArray[np.float64]:
+        return np.asarray(EDGES[:-1] * STEP**0.5)
+
+    def bounds(self, link: str) -> tuple[float, float] | None:
+        """Return the amounts' range, if the bins are fine enough for it."""
+        filled = np.flatnonzero(self.counts)
+        if not len(filled) or (link != "log" and (self.negatives or len(filled) < FEWEST_BINS)):
+            return None
+        return 0 if self.zeros and link != "log" else EDGES[filled[0]], EDGES[filled[-1] + 1]
+
+    def above(self, share: float) -> float:
+        """Return a size that at most this share of the positive amounts pass."""
+        shares = self.counts.cumsum() / self.counts.sum()
+        return float(EDGES[np.searchsorted(shares, 1 - share) + 1])
+
+
 def finds_median(rows: int, cost: float) -> bool:
     """Whether `bounds` can tell, through its noise, none of the rows from half of them."""
     return rows / 2 > SURE * math.sqrt(HALVINGS / (cost / 2))
@@ -58,7 +96,7 @@ def bounds(amounts: NDArray[np.float64], cost: float, key: Key) -> tuple[float, 
     """
     centre, deviation = _median(amounts, cost / 2, key), math.sqrt(2 / (cost / 2))
     nearest = max(SMALLEST, 1e-8 * abs(centre))  # closer than which an amount is the median
-    edges = nearest * STEP ** np.arange(math.log(LARGEST / SMALLEST, STEP))
+    edges = nearest / SMALLEST * EDGES
     counts = np.array([np.histogram(side * (amounts - centre), edges)[0] for side in (-1, 1)])
     noisy = counts + deviation * key.derive("distances").normal(*counts.shape)
     around = np.array([np.convolve(side, np.ones(BULK), "same") for side in noisy])

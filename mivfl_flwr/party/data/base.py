@@ -26,7 +26,7 @@ from mivfl_flwr.protocol.messages import Feature
 
 E = TypeVar("E")
 
-TABLE_OPTIONS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS)
+TABLE_OPTIONS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "changeable")
 
 logger = logging.getLogger(__name__)
 

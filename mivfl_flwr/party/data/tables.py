@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,7 +119,7 @@ class TableData(PartyData[list[Encoder]]):
         self, encoders: list[Encoder], ids: Sequence[str], binning: Binning
     ) -> list[Encoder]:
         batch, directed = self._batch(ids), self.directions()
-        most = None if binning.most_points is None else max(2, binning.most_points // len(encoders))
+        most, breaks = self._most_points(encoders, batch, binning), self._numbers_in("breaks")
         for place, encoder in enumerate(encoders):
             if encoder.name in directed and (flag := self._as_flag(encoder, batch)):
                 encoder = encoders[place] = flag
@@ -129,19 +129,37 @@ class TableData(PartyData[list[Encoder]]):
                     encoder.special,
                     min(binning.most_knots, most or binning.most_knots),
                     guess=encoder.name not in directed,  # piles and rare values keep their order
+                    breaks=breaks.get(encoder.name, ()),
                 )
                 encoder.bins.direction = directed.get(encoder.name, 0)
                 encoder.profile = Profile.of(values, encoder.unseen(values))
                 continue
-            if encoder.name in directed:
+            if encoder.name in {*directed, *breaks}:
+                lacked = "direction" if encoder.name in directed else "breaks"
                 raise MIVFLError(
-                    f"Column {encoder.name!r} holds categories, which have no direction."
+                    f"Column {encoder.name!r} holds categories, which have no {lacked}."
                 )
             cells = self._cells(encoder.name, batch)
             levels = Categorical.fit(encoder.name, count_levels(cells), most, binning.fewest_rows)
             levels.bins = Bins.of_categories(levels.values(cells), len(levels.levels))
             encoders[place] = _profiled(levels, cells)
         return encoders
+
+    def _most_points(self, encoders: list[Encoder], batch: Batch, binning: Binning) -> int | None:
+        """Return the cap on a column's points. What a flag does not need goes to the others."""
+        if binning.most_points is None:
+            return None
+        needs = [
+            (2 if encoder.takes_answers else binning.most_knots)
+            if isinstance(encoder, Numeric)
+            else len(count_levels(self._cells(encoder.name, batch)))
+            for encoder in encoders
+        ]
+        left = binning.most_points
+        for rest, need in zip(range(len(needs), 0, -1), sorted(needs), strict=True):
+            most = left // rest
+            left -= min(need, most)
+        return max(2, most)
 
     def directions(self) -> dict[str, int]:
         """Return 1 or -1 for each column in which the prediction may only rise, or only fall."""
@@ -202,7 +220,8 @@ class TableData(PartyData[list[Encoder]]):
         """Return the inputs (n, P) of these rows."""
         batch, width = self._batch(ids), sum(encoder.width for encoder in encoders)
         limits.check(self._table.name, "encoded values", len(ids) * width)
-        inputs, start = np.empty((len(ids), width), np.float32), 0
+        exact = any(encoder.bins and encoder.bins.exact for encoder in encoders)
+        inputs, start = np.empty((len(ids), width), float if exact else np.float32), 0
         for encoder in encoders:
             block = inputs[:, start : (start := start + encoder.width)]
             block[:] = encoder.encode(self._values(encoder, batch))
@@ -291,16 +310,15 @@ class TableData(PartyData[list[Encoder]]):
             raise MIVFLError(f"Group {min(clashes)!r} has the name of another column. Reword it.")
         return reasons
 
-    @cached_property
-    def _special(self) -> dict[str, list[float]]:
-        special = {}
-        for name, codes in self.reading.codes().items():
-            if not np.isfinite(numbers := as_numbers(np.array(codes, object))).all():
-                raise MIVFLError(
-                    f"{option('special')} takes numbers. For words in {name!r}, set --missing."
-                )
-            special[self._table.find(name, f"It is named in {option('special')}.")] = [*numbers]
-        return special
+    def _numbers_in(self, choice: Literal["special", "breaks"]) -> dict[str, list[float]]:
+        """Return the numbers that an option lists for each column."""
+        found = {}
+        for name, listed in self.reading.values_in(choice).items():
+            if not np.isfinite(numbers := as_numbers(np.array(listed, object))).all():
+                hint = f" For words in {name!r}, set --missing." if choice == "special" else ""
+                raise MIVFLError(f"{option(choice)} takes numbers.{hint}")
+            found[self._table.find(name, f"It is named in {option(choice)}.")] = [*numbers]
+        return found
 
     @cached_property
     def _allowed(self) -> list[str]:
@@ -335,7 +353,7 @@ class TableData(PartyData[list[Encoder]]):
             except AllDifferent:
                 if (kind := column.kind(rows, mostly=True)) is None:
                     raise
-        parsed, special = column.parsed(kind), self._special.get(name, ())
+        parsed, special = column.parsed(kind), self._numbers_in("special").get(name, ())
         if not choice and kind == "numeric" and _is_serial(name, parsed.numbers):
             raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
         encoder = fit_numbers(name, numbers := with_codes(parsed.numbers[rows], special), special)

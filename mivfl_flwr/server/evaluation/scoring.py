@@ -34,7 +34,7 @@ def predicted(target: Target, logits: NDArray[Any]) -> NDArray[np.float64]:
     """Return each class's probability (n, classes), or the value in its own units (n, 1)."""
     expected = links.expectation(target.task, logits.astype(float))
     if target.task == "regression":
-        return target.mean + target.deviation * expected
+        return target.decode(expected)
     if target.task == "binary":
         return np.where(
             [name == target.positive for name in target.classes], expected, 1 - expected

@@ -33,6 +33,10 @@ class Extras:
         self._ids, self._weights = pd.Index(ids), None
         if settings.weights and (table.has(settings.weights) or not optional):
             self._weights = _weights(table, settings.weights, labelled)
+        self.exposures: NDArray[np.float64] | float = 1.0
+        if settings.exposure:  # an amount over an exposure is a rate that weighs as much
+            self.exposures = _weights(table, settings.exposure, labelled, "exposure")
+            self._weights = self.exposures * (1 if self._weights is None else self._weights)
         self.lacked = [name for name in settings.protected if optional and not table.has(name)]
         self._groups = {n: _groups(table, n) for n in settings.protected if n not in self.lacked}
 
@@ -69,14 +73,19 @@ def refuse_telling(weights: NDArray[Any], targets: NDArray[Any]) -> None:
         )
 
 
-def _weights(table: Table, name: str, labelled: NDArray[np.bool_]) -> NDArray[np.float64]:
-    weights = ColumnReader(table, name, "It is named in `weights`.").parsed("numeric").numbers
-    if (bad := labelled & ~(np.isfinite(weights) & (weights >= 0))).any():
+def _weights(
+    table: Table, name: str, labelled: NDArray[np.bool_], setting: str = "weights"
+) -> NDArray[np.float64]:
+    weights = ColumnReader(table, name, f"It is named in `{setting}`.").parsed("numeric").numbers
+    fit, what = weights >= 0, "a weight of 0 or more"
+    if setting == "exposure":
+        fit, what = weights > 0, "an exposure above 0"
+    if (bad := labelled & ~(np.isfinite(weights) & fit)).any():
         raise MIVFLError(
-            f"Column {name!r} of {table.name} must give each labelled row a weight of 0 or more. "
+            f"Column {name!r} of {table.name} must give each labelled row {what}. "
             f"Line {table.lines[bad][0]} does not."
         )
-    return np.asarray(np.nan_to_num(weights), np.float64)
+    return np.where(labelled, weights, 1).astype(float)
 
 
 def _groups(table: Table, name: str) -> NDArray[Any]:

@@ -50,6 +50,8 @@ class Labels:
         reading: Reading | None = None,
     ) -> None:
         target = str(target)
+        if settings.link or settings.exposure:
+            settings = settings.model_copy(update={"task": "regression"})
         table = Table.read(source, reading or Reading(), id_column)
         ids = table.ids(id_column)
         column = ColumnReader(table, target, "Name the label with --target.")
@@ -65,7 +67,6 @@ class Labels:
         self._name, self._settings = target, settings
         self._where = f"Column {target!r} of {table.name}"
         self._task, values = self._interpret(cells[known], table.lines[known])
-        self._by_id = dict(zip(np.array(ids, object)[known], values, strict=True))
         self._split_column = None
         if settings.split_column is not None:
             if table.find(settings.split_column, "It is the split-column.") == table.find(target):
@@ -73,9 +74,18 @@ class Labels:
             self._split_column = splits.SplitColumn(
                 replace(table, categorical=frozenset()), ids, known, settings
             )
-        if fold(target) in map(fold, (settings.weights or "", *settings.protected)):
-            raise MIVFLError(f"{target!r} is the target, so it cannot be a weight or protected.")
+        if fold(target) in map(
+            fold, (settings.weights or "", settings.exposure or "", *settings.protected)
+        ):
+            raise MIVFLError(
+                f"{target!r} is the target, so it cannot be a weight, an exposure or protected."
+            )
         self.extras = Extras(table, ids, known, settings)
+        if settings.exposure:
+            values = values / np.asarray(self.extras.exposures)[known]
+        if (settings.link or (settings.exposure and "log")) == "log" and values.min() < 0:
+            raise MIVFLError(f"{self._where} has negative amounts, so set link to identity.")
+        self._by_id = dict(zip(np.array(ids, object)[known], values, strict=True))
         self.rows, self.modified = len(ids), modified(source)
         self.unlabelled = int((~known).sum())
         self.noise: LabelNoise | None = None
@@ -252,8 +262,10 @@ def outcomes(
     if (wrong := known & ~usable).any():
         line = table.lines[wrong][0]
         raise MIVFLError(f"Line {line} of {table.name} has a label that is not {bad}.")
+    extras = Extras(table, ids, usable, settings, optional=True)
+    values = values / extras.exposures if settings.exposure else values
     labels = {id_: v if ok else None for id_, v, ok in zip(ids, values, usable, strict=True)}
-    return Outcomes(labels, Extras(table, ids, usable, settings, optional=True))
+    return Outcomes(labels, extras)
 
 
 def _notes_on(table: Table, columns: Sequence[str]) -> list[Note]:

@@ -130,3 +130,9 @@ def _draws(ids: Sequence[str], seed: int, purpose: str) -> NDArray[np.float64]:
 def _lowest(draws: NDArray[np.float64], share: float) -> NDArray[np.bool_]:
     """Mark the draws under a share, and at least one."""
     return np.asarray((draws < share) | (np.arange(len(draws)) == draws.argmin()))
+
+
+def without_validation(split: NDArray[np.int8], settings: Settings) -> None:
+    """Train on the validation rows too, for a model that needs none, unless they were asked for."""
+    if settings.split_column is None and settings.validation_share == Settings().validation_share:
+        split[split == VALIDATION] = TRAIN

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.config.settings import Task
+from mivfl_flwr.config.settings import Link, Task
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import Cells, tidy
 from mivfl_flwr.records import Record
@@ -25,10 +25,19 @@ class Target(Record):
     by_size: bool = False  # whether that class is positive only for being the rarer
     mean: float = 0.0
     deviation: float = 1.0
+    link: Link = "identity"  # with "log", those two are of an amount's logarithm
+    never_negative: bool = False
 
     @property
     def logits(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
+
+    @property
+    def outcome(self) -> str:
+        """What a higher logit makes higher, in words."""
+        if self.task == "binary":
+            return f"the odds that {self.name} is {self.positive}"
+        return self.name if self.task == "regression" else f"the odds of each class of {self.name}"
 
     def find(self, outcome: str) -> str:
         """Return an outcome as the model spells it. An amount can be higher or lower."""
@@ -56,9 +65,19 @@ class Target(Record):
     def encode(self, labels: NDArray[Any]) -> NDArray[np.float32]:
         """Turn labels (n,) into targets (n, C)."""
         if self.task == "regression":
+            labels = np.log(labels.clip(1e-30)) if self.link == "log" else labels
             return np.asarray((labels[:, None] - self.mean) / self.deviation, np.float32)
         hot = [self.positive] if self.task == "binary" else self.classes
         return np.asarray(labels[:, None] == np.array(hot, object), np.float32)
+
+    def total(self, logits: NDArray[Any]) -> NDArray[np.float64]:
+        """Return what effects add up to: the log-odds, the amount, or the amount's logarithm."""
+        total = self.mean + self.deviation * logits
+        return np.asarray(total.clip(0) if self.never_negative and self.link != "log" else total)
+
+    def decode(self, logits: NDArray[Any]) -> NDArray[np.float64]:
+        """Turn logits into amounts."""
+        return np.exp(self.total(logits)) if self.link == "log" else self.total(logits)
 
 
 def class_names(cells: Cells) -> Cells:

@@ -148,7 +148,11 @@ def _how_trained(model: ServerModel) -> Metrics:
     return {
         "settings": model.settings.model_dump(mode="json", exclude={"label_secret"}),
         "excluded": model.excluded,
-        "scale": {"base": model.base, "deviation": model.target.deviation},
+        "scale": {
+            "base": model.base,
+            "deviation": model.target.deviation,
+            "link": model.target.link,
+        },
     }
 
 

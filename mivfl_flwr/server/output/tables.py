@@ -42,14 +42,15 @@ def predictions(state: State, predictor: str) -> Lines:
 
 
 def sums(state: State, reasons: Lines) -> Lines:
-    """Return `base` and `other`, which with a row's effects add up to its log-odds or amount."""
+    """Return `base` and `other`, which with a row's effects add up to its `Target.total`."""
     model, target, logits = state.model, state.model.target, state.explained.logits[m.ALL]
     base, verdicts = model.verdicts(logits, state.explained.toward)
     effects = np.bincount(reasons["row"], np.nan_to_num(reasons["effect"]), len(logits))
-    lines = {
-        "base": target.mean + target.deviation * base,
-        "other": target.deviation * (verdicts - base) - effects,
-    }
+    base = target.mean + target.deviation * base
+    lines = {"base": base, "other": target.total(verdicts) - base - effects}
+    if model.settings.score:
+        points, odds, double = model.settings.score
+        lines["score"] = points - double * (verdicts + np.log(odds)) / np.log(2)
     return lines | ({"flagged": cutoffs.flagged(logits, model.cutoff)} if model.cutoff else {})
 
 

@@ -16,14 +16,16 @@ DOUBT = 10  # times its noise, by which a coefficient's evidence is discounted
 
 def notes(model: PartyModel, asked: Queries, sums: Matrix, step: m.ScorecardRound) -> list[Note]:
     """Warn of columns that explain much of the first or last residuals, given their `sums`."""
-    if step.number and not step.last:
+    if step.number if step.first else not step.last:
         return []
     basis, rows, noise = asked.basis, asked.matrix.shape[0], asked.noise(step.noise)
-    squares = (basis.project(sums) ** 2 - noise) / (rows * basis.variances + DOUBT * noise + 1e-9)
+    squares = (basis.project(asked.by_bin(sums)) ** 2 - noise) / (
+        rows * basis.variances + DOUBT * noise + 1e-9
+    )
     explained = np.bincount(basis.coefficient_owners, squares.sum(1), len(model.columns))
-    shares = explained / (rows * step.curvature.sum())
+    shares = explained / (rows * step.curvature.sum() * step.dispersion)
     used = [(e, shares[i]) for i, e in enumerate(model.columns) if i not in model.muted]
-    if not step.number:
+    if step.first:
         return [label_leak(encoder.name) for encoder, share in used if share > GIVEN_AWAY]
     text = "column {!r} goes against its direction, which flattens it. Check that, and its codes."
     return [

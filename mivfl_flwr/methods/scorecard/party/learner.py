@@ -31,8 +31,10 @@ class ScorecardLearner(Learner):
         policy.require("effects", "the scorecard, whose reasons are effects")
 
     def binning(self, request: m.Prepare) -> Binning:
-        most = int(request.training.sum()) // card.ROWS_PER_POINT
-        return Binning(most, card.FEWEST_IN_CATEGORY, card.MOST_KNOTS)
+        rows = int(request.training.sum())
+        knots = rows // request.logits // card.ROWS_PER_KNOT if request.logits > 1 else rows
+        knots = min(max(knots, card.FEWEST_KNOTS), card.MOST_KNOTS)
+        return Binning(rows // card.ROWS_PER_POINT, card.FEWEST_IN_CATEGORY, knots)
 
     def start(self, model: PartyModel) -> None:
         from mivfl_flwr.methods.scorecard.party import training
@@ -40,9 +42,9 @@ class ScorecardLearner(Learner):
         training.start(model)
 
     def announce(self, model: PartyModel, rows: PreparedRows, reply: m.Prepared) -> None:
-        from mivfl_flwr.methods.scorecard.party import training
+        from mivfl_flwr.methods.scorecard.party import planning
 
-        training.announce(model, rows, reply)
+        reply.wish = planning.first_wish(model, rows.inputs[rows.training])
 
     def train(self, instruction: m.Instruction, snapshot: Snapshot, rows: PreparedRows) -> m.Reply:
         from mivfl_flwr.methods.scorecard.party import training

@@ -50,4 +50,4 @@ def unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
 
 def cell_points(model: PartyModel, inputs: NDArray[Any]) -> Points:
     table = model.networks[m.ALL]["points"]
-    return card.cell_points(model.bins, table, unmuted(model, inputs))
+    return card.cell_points(model.bins, model.pairs, table, unmuted(model, inputs))

@@ -9,12 +9,15 @@ from mivfl_flwr.crypto import masks, padded_sums
 from mivfl_flwr.crypto.keys import Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.scorecard import card, queries
-from mivfl_flwr.methods.scorecard.party import leaks, reasons
+from mivfl_flwr.methods.scorecard.party import leaks, planning, reasons
 from mivfl_flwr.methods.scorecard.party.reasons import cell_points, unmuted
 from mivfl_flwr.methods.scorecard.queries import Queries
 from mivfl_flwr.models import additive, links
+from mivfl_flwr.models.bins import AdditiveFit
+from mivfl_flwr.models.links import Matrix
+from mivfl_flwr.models.pairs import with_pairs
 from mivfl_flwr.models.points import Points, to_points
-from mivfl_flwr.party.model import PartyModel
+from mivfl_flwr.party.model import LabelSums, PartyModel
 from mivfl_flwr.party.state import PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
 
@@ -25,15 +28,7 @@ def start(model: PartyModel) -> None:
     if model.keyring is None:
         raise MIVFLError("It was asked to train before the parties had agreed on keys.")
     for bins in model.bins:
-        bins.mix = queries.mix(bins)
-
-
-def announce(model: PartyModel, rows: PreparedRows, reply: m.Prepared) -> None:
-    """The server keeps its noise for as long as the digest stays, so it covers all of A."""
-    factors = Queries(model.bins, rows.inputs[rows.training]).factors
-    arrays = (array for f in factors for array in (f.data, f.indices, f.indptr))
-    reply.digest = model.keys.own_key.derive("queries", digest(*arrays)).secret.hex()
-    reply.sums = factors[1].shape[1]
+        bins.mix, bins.exact = queries.mix(bins), True
 
 
 def train(instruction: m.Instruction, snapshot: Snapshot, rows: PreparedRows) -> m.Reply:
@@ -41,13 +36,12 @@ def train(instruction: m.Instruction, snapshot: Snapshot, rows: PreparedRows) ->
     for notice in instruction.notices:
         if isinstance(notice, m.Mute):
             model.muted = notice.features
-    asked = Queries(model.bins, unmuted(model, rows.inputs[rows.training]))
-    match request:
-        case m.SumPads():
-            return _sum_pads(request, model, asked)
-        case m.ScorecardRound():
-            return _step(request, snapshot, asked, rows.inputs)
-    raise MIVFLError(f"Its method has no step {request.kind!r}.")
+    if not isinstance(request, m.SumPads | m.ScorecardRound):
+        raise MIVFLError(f"Its method has no step {request.kind!r}.")
+    asked = planning.queries_of(model, rows.inputs[rows.training], first=request.first)
+    if isinstance(request, m.SumPads):
+        return _sum_pads(request, model, asked)
+    return _step(request, snapshot, asked, rows.inputs)
 
 
 def _sum_pads(request: m.SumPads, model: PartyModel, asked: Queries) -> m.PadSums:
@@ -63,15 +57,19 @@ def _sum_pads(request: m.SumPads, model: PartyModel, asked: Queries) -> m.PadSum
 
 def noisy_sums(request: m.ScorecardRound, model: PartyModel, asked: Queries) -> NDArray[Any]:
     """Return all that a step tells the party of the labels: Aᵀ(y - p) plus noise, (Q, C)."""
-    rows, sums = asked.matrix.shape[0], asked.factors[1].shape[1]
+    rows, sums = asked.matrix.shape[0], sum(asked.sizes)
     for array, length in ((request.padded, rows), (request.offsets, sums)):
-        if array.dtype != np.uint64 or array.shape != (length, model.logits):
+        if (
+            array.dtype != np.uint64
+            or array.shape != (length, model.logits)
+            or request.noise.shape != (sums,)
+        ):
             raise MIVFLError("Its sums of the labels came back in the wrong shape.")
     mask = _mask(model, request.receipt)
     whole = padded_sums.noisy_sums(
         asked.factors, request.padded, request.offsets, mask, request.number
     )
-    if abs(whole).max() > DAMAGED * (rows**0.5 + request.noise) * queries.SCALE:
+    if abs(whole).max() > DAMAGED * (rows**0.5 + request.noise.max()) * queries.SCALE:
         raise MIVFLError("Its sums of the labels came back damaged.")
     return np.asarray(whole / queries.SCALE)
 
@@ -79,28 +77,73 @@ def noisy_sums(request: m.ScorecardRound, model: PartyModel, asked: Queries) -> 
 def _step(
     request: m.ScorecardRound, snapshot: Snapshot, asked: Queries, inputs: NDArray[Any]
 ) -> m.MaskedLogits:
-    """Take a Newton step, with the party's own logit standing in for the joint one."""
-    model, basis, task = snapshot.best, asked.basis, request.task
-    before = snapshot.additive or basis.start(model.logits)
-    logits = asked.matrix @ basis.weights(before.coefficients)
-    logits += links.intercept(task, logits, request.mean)
-    expected = links.expectation(task, logits)
-    ratio = request.curvature.sum() / links.curvatures(task, expected).mean(0).sum()
-    residuals, noise = asked.by_bin(noisy_sums(request, model, asked)), asked.noise(request.noise)
-    sums, parties = residuals + ratio * (asked.matrix.T @ expected), len(model.keys.pairs) + 1
-    problem = additive.Problem(
-        asked.matrix, sums, task, parties, request.dispersion / ratio, noise, ratio
-    )
+    """Take a Newton step. The last of the first release also plans the second."""
+    model, basis, sums = snapshot.best, asked.basis, noisy_sums(request, snapshot.best, asked)
+    before = _resumed(basis, snapshot.additive, request)
+    problem, logits = _problem(request, model, asked, sums, basis.weights(before.coefficients))
     snapshot.additive = additive.step(basis, before, problem, logits, last=request.last)
     weights = basis.weights(snapshot.additive.coefficients)
-    model.networks[m.ALL] = {"points": to_points(weights)}
-    if request.last:
+    model.networks[m.ALL], model.outcome = {"points": to_points(weights)}, request.outcome
+    if request.last and not request.first:
         whole = reasons.placed(cell_points(model, inputs).sum(1), request.masking)
     else:
-        whole = _with_noise(model, request, basis.matrix(unmuted(model, inputs)) @ weights)
-    masked = masks.mask(whole, model.party, model.keys.pair_keys, request.masking.nonce)
-    notes = leaks.notes(model, asked, residuals, request)
-    return m.MaskedLogits(masked=masked, notes=notes)
+        terms = basis.matrix(with_pairs(unmuted(model, inputs), model.pairs))
+        whole = _with_noise(model, request, terms @ weights)
+    reply = m.MaskedLogits(masked=_masked(whole, model, request))
+    reply.notes = leaks.notes(model, asked, sums, request)
+    _keep_label_sums(model, request, sums[: sum(asked.sizes[: len(model.bins)])])
+    if request.first and request.last:
+        model.pairs = planning.choose_pairs(model, asked, sums, request)
+        costs = additive.noise_costs(basis, before, problem, logits)
+        reply.wish = planning.second_wish(model, asked.positions, costs)
+    return reply
+
+
+def _resumed(
+    basis: additive.Basis, fit: AdditiveFit | None, request: m.ScorecardRound
+) -> AdditiveFit:
+    """Go on from the last step. A release starts without momentum, and its new pairs at zero."""
+    if fit and request.number:
+        return fit
+    start = basis.start(len(request.mean))
+    if fit:
+        start.coefficients[: len(fit.coefficients)], start.steps = fit.coefficients, 1
+    return start
+
+
+def _problem(
+    request: m.ScorecardRound, model: PartyModel, asked: Queries, sums: Matrix, weights: Matrix
+) -> tuple[additive.Problem, Matrix]:
+    """The party's own logit, which is returned too, stands in for the joint one."""
+    logits, family = asked.matrix @ weights, request.family
+    logits += links.intercept(family, logits, request.mean)
+    expected = links.expectation(family, logits)
+    ratio = request.curvature.sum() / links.curvatures(family, expected).mean(0).sum()
+    problem = additive.Problem(
+        matrix=asked.matrix,
+        sums=asked.by_bin(sums) + ratio * (asked.matrix.T @ expected),
+        task=family,
+        parties=len(model.keys.pairs) + 1,
+        dispersion=request.dispersion / ratio,
+        noise=asked.noise(request.noise),
+        weights=ratio,
+    )
+    return problem, logits
+
+
+def _keep_label_sums(model: PartyModel, request: m.ScorecardRound, sums: Matrix) -> None:
+    """Keep the columns' sums from the very first step, when every prediction is the mean."""
+    if request.family != "binary" or request.number:
+        return
+    if request.first:
+        model.label_sums = LabelSums(sums=sums[:, 0], noise=request.noise, mean=request.mean[0])
+    elif model.label_sums and request.revision is not None:
+        model.label_sums.sums = model.label_sums.sums + request.revision[: len(sums), 0]
+        model.label_sums.noise = request.noise
+
+
+def _masked(whole: Points, model: PartyModel, request: m.ScorecardRound) -> masks.Masked:
+    return masks.mask(whole, model.party, model.keys.pair_keys, request.masking.nonce)
 
 
 def _mask(model: PartyModel, receipt: str) -> Key:

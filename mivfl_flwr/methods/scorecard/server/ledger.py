@@ -39,10 +39,10 @@ class Ledger(Stored):
     releases: list[str] = []
 
 
-def spend(secret: Path, releases: Sequence[Release], budget: float) -> float:
-    """Record new releases, unless they would pass the budget. Return the ε left for one more.
+def spend(secret: Path, releases: Sequence[Release], budget: float, reserve: float = 0) -> float:
+    """Record new releases, unless they and the `reserve` that is to follow would pass the budget.
 
-    That is for the person on whom most has been spent, among those in the releases.
+    Return the ε left for the person on whom most has been spent, among those in the releases.
     """
     key, path = Secret.open(secret).key.encode(), secret.with_name(f"{secret.name}.ledger")
     with FileLock(f"{path}.lock", mode=PRIVATE_FILE):
@@ -56,7 +56,7 @@ def spend(secret: Path, releases: Sequence[Release], budget: float) -> float:
             if release.name not in ledger.releases:
                 costs[np.searchsorted(people, own)] += release.cost
                 new.append(release.name)
-        if new and (after := costs[rows].max()) > cost_of(budget) + SLACK:
+        if new and (after := costs[rows].max() + reserve) > cost_of(budget) + SLACK:
             raise MIVFLError(
                 f"This training would take some people's labels to ε = {epsilon_of(after):.1f} "
                 f"over all trainings, and label-budget is {budget:g}. What is left allows one with "

@@ -16,6 +16,7 @@ from mivfl_flwr.server import absence
 from mivfl_flwr.server.likeness import Likeness
 from mivfl_flwr.server.method import Method, Stages
 from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.replies import expect_wish
 from mivfl_flwr.server.stages.notices import FindShortfalls
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State
@@ -23,13 +24,14 @@ from mivfl_flwr.server.state import ExplainedRows, State
 
 class SuppressAndCount(SuppressSharedColumns):
     def record(self, state: State, replies: Mapping[str, m.Prepared], likeness: Likeness) -> None:
-        state.scorecard.sums = {party: reply.sums for party, reply in replies.items()}
-        state.scorecard.digests = {party: reply.digest for party, reply in replies.items()}
+        for party, reply in replies.items():
+            expect_wish(party, reply.wish, len(reply.features))
+        state.scorecard.wishes = {party: r.wish for party, r in replies.items() if r.wish}
 
 
 class Scorecard(Method):
     masks = True
-    settings = {"rounds", "label_bounds", "label_budget", "min_points"}
+    settings = {"rounds", "label_bounds", "label_budget", "min_points", "link"}
 
     def admit(self, settings: Settings) -> None:
         if settings.suppression == "adversarial" or settings.head == "interaction":
@@ -41,7 +43,13 @@ class Scorecard(Method):
     def training(self, settings: Settings) -> Stages:
         from mivfl_flwr.methods.scorecard.server import rounds  # scoring needs no scipy or SEAL
 
-        return [SuppressAndCount(one_of_close=True), rounds.SumPads(), rounds.MaskedRounds()]
+        return [
+            SuppressAndCount(one_of_close=True),
+            rounds.SumPads(first=True),
+            rounds.MaskedRounds(first=True),
+            rounds.SumPads(first=False),
+            rounds.MaskedRounds(first=False),
+        ]
 
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         return [SumPoints(k), FindShortfalls()]

@@ -1,7 +1,7 @@
 """All that a scorecard's parties learn of the labels, and the noise that pays for it.
 
-Three things are released: an amount's bounds, the labels' mean and variance, and each party's
-sums. Everything else that reaches a party is worked out from those.
+There are a few noisy numbers, such as the labels' mean, and two releases of each party's sums.
+Everything else that reaches a party is worked out from those.
 """
 
 import math
@@ -11,19 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.crypto.keys import Key, digest
-from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.scorecard import privacy
 from mivfl_flwr.methods.scorecard.queries import RESIDUAL_SCALE
-from mivfl_flwr.methods.scorecard.server import ledger
-from mivfl_flwr.methods.scorecard.server.ledger import Release
+from mivfl_flwr.methods.scorecard.server import amounts, ledger
+from mivfl_flwr.methods.scorecard.server.books import Books
+from mivfl_flwr.models.links import Matrix
 from mivfl_flwr.notes import info, warning
 from mivfl_flwr.server.labels import extras
-from mivfl_flwr.server.labels.label_noise import Secret
-from mivfl_flwr.server.state import State
+from mivfl_flwr.server.state import ScorecardFit, State
 
-BOUNDS = (0.1, 0.5)  # shares of the cost for an amount's bounds: the second if the first fails
-MOMENT = 0.03  # the share for the mean, and for the variance
-MOST_CUT, WIDEST = 0.2, 5  # bounds are bad if they cut more amounts, or span more ranges
+FIRST = 1 / 3  # the first release's share of what the sums may cost
+LEAST_NEED = 0.1  # of the mean, that every term gets
+TIGHT = 40  # the cost times the rows for each column, up to which an amount's clips are tightest
 AMOUNTS = 6  # an amount's column needs as much of the budget as this many of a yes/no table
 COSTLY = 50  # the cost times the rows for each column, below which the noise costs much
 HEAVIEST = 3.0  # times the mean: the cap on a row's weight, since the heaviest sets the noise
@@ -33,82 +32,107 @@ STEP_NOISE = 0.5
 
 
 def plan(state: State) -> None:
-    """Choose ε, release the bounds and the mean, set the sums' noise, and book it all."""
+    """Choose ε, release the labels' mean and scale, and make the first release of sums."""
     model, training, fit = state.model, state.training, state.scorecard
-    live = {p: sum(not model.columns[i].muted for i in model.positions(p)) for p in model.parties}
-    regression, chosen = model.target.task == "regression", model.settings.label_epsilon
-    load = sum(live.values()) * (AMOUNTS if regression else model.target.logits)
+    columns, task = sum(not column.muted for column in model.columns), model.target.task
+    load = columns * (AMOUNTS if task == "regression" else model.target.logits)
+    chosen = model.settings.label_epsilon
     model.epsilon = chosen if isinstance(chosen, float) else privacy.usual_epsilon(load, model.rows)
-    fit.weights, cost = _weights(state), privacy.cost_of(model.epsilon)
+    fit.weights, fit.family, cost = _weights(state), task, privacy.cost_of(model.epsilon)
+    fit.reach = max(1, cost * model.rows / load / TIGHT) ** 0.5
     if model.target.by_size and model.target.positive != model.target.classes[1]:
         _turn(state)  # the exact counts chose it
-    secret = Secret.open(model.settings.secret_file).key if state.deployed else "simulation"
-    books = Books(state, Key(secret.encode()))
-    span = _standardise(state, books, cost) if regression else _count_classes(state, books, cost)
-    fit.span = span * fit.weights.max() + 2 / RESIDUAL_SCALE  # the rest is for rounding
-    share = (cost - books.spent) / sum(live.values())
-    fit.noise, taught = fit.span / math.sqrt(share), training.among(training.is_train)
-    for party, columns in live.items():
-        # A muted column's sums are noise alone, which would come off another run's.
-        muted = [model.columns[i].muted for i in model.positions(party)]
-        sums = (fit.digests[party], muted, model.target.positive, *map(float, fit.bounds))
-        key = books.release(share * columns, taught.held[party], party, fit.noise, *sums)
-        fit.noise_keys[party] = key.secret.hex()
-    fit.step_key = books.secret.derive("steps").secret.hex()
+    books = Books(state, cost)
+    if task == "regression":
+        fit.amounts = training.targets
+        amounts.scale(state, books)
+    else:
+        _count_classes(state, books)
+    fit.step_key, fit.left = books.secret.derive("steps").secret.hex(), cost
+    _release(state, books, FIRST)
     if cost * model.rows / load < COSTLY:
         text = (
-            f"With {model.rows:,} training rows for {sum(live.values())} columns, the noise at "
+            f"With {model.rows:,} training rows for {columns} columns, the noise at "
             f"ε = {model.epsilon:g} is likely to cost accuracy. More rows, fewer columns or a "
             "higher label-epsilon would help. `mivfl compare` measures the cost."
         )
         state.notes.append(warning("noise", text))
+
+
+def refine(state: State) -> None:
+    """Spend the rest on a second release, as the parties now wish."""
+    model, fit = state.model, state.scorecard
+    books = Books(state, privacy.cost_of(model.epsilon or 0))
+    if fit.family == "regression":  # its sums are now of other targets, so the first are no help
+        amounts.narrow(state, books)
+        fit.noise, fit.precisions = {}, {}
+    _release(state, books, 1)
     if state.deployed:
-        budget = model.settings.label_budget
-        left = model.epsilon_left = ledger.spend(model.settings.secret_file, books.releases, budget)
         text = (
             f"This training has ε = {model.epsilon:g}. What is left of the label budget of "
-            f"{budget:g} allows one more with new sums at ε = {left:g}."
+            f"{model.settings.label_budget:g} allows one more with new sums at "
+            f"ε = {model.epsilon_left:g}."
         )
         state.notes.append(info("label-budget", text))
 
 
-class Books:
-    """Gives each release its noise, which stays the same for as long as the release does."""
-
-    def __init__(self, state: State, secret: Key) -> None:
-        training, rows = state.training, state.training.is_train
-        self.ids = np.array(training.ids, object)[rows]
-        self.secret = secret if state.deployed else secret.derive(state.model.settings.seed)
-        labels = digest(training.targets[rows], state.scorecard.weights)
-        self._key = self.secret.derive("labels", self.ids.tolist(), labels)
-        # Without IDs a person may stand anywhere in the next table, so all count as one.
-        self._by_position = state.model.id_column is None
-        self.releases: list[Release] = []
-
-    @property
-    def spent(self) -> float:
-        return sum(release.cost for release in self.releases)
-
-    def release(self, cost: float, held: NDArray[np.bool_] | None, *what: Any) -> Key:
-        """Return the key of the noise on a release about the training rows, or the `held` ones."""
-        key = self._key.derive(round(cost, 9), held is None or digest(held), *what)
-        ids = [""] if self._by_position else (self.ids if held is None else self.ids[held]).tolist()
-        self.releases.append(Release(key.derive("name").secret[:8].hex(), cost, ids))
-        return key
-
-
 def lasting(state: State, party: str) -> NDArray[np.float64]:
-    """Return the noise that is on a party's sums in every step: (Q, C)."""
-    fit = state.scorecard
-    key = Key(bytes.fromhex(fit.noise_keys[party]))
-    return fit.noise * key.normal(fit.sums[party], state.model.target.logits)
+    """Return the noise that is on a party's sums in every step of a release: (Q, C)."""
+    return state.scorecard.noise[party]
 
 
 def passing(state: State, party: str, predictions: NDArray[Any]) -> NDArray[np.float64]:
     """Return one step's own noise. The same predictions get the same, so it cannot be averaged."""
     fit = state.scorecard
-    key = Key(bytes.fromhex(fit.step_key)).derive(party, fit.digests[party], digest(predictions))
-    return STEP_NOISE * fit.span * key.normal(fit.sums[party], state.model.target.logits)
+    key = Key(bytes.fromhex(fit.step_key)).derive(
+        party, fit.wishes[party].digest, digest(predictions)
+    )
+    return STEP_NOISE * fit.span * key.normal(*fit.noise[party].shape)
+
+
+def deviations(state: State, party: str) -> NDArray[np.float64]:
+    """Return the deviation of both kinds of noise together, on each sum: (Q,)."""
+    fit = state.scorecard
+    return np.asarray(np.hypot(fit.precisions[party] ** -0.5, STEP_NOISE * fit.span))
+
+
+def _release(state: State, books: Books, share: float) -> None:
+    """Spend a share of what is left on the terms, by their needs, and enter it in the ledger."""
+    model, fit, taught = state.model, state.scorecard, state.training.among(state.training.is_train)
+    least = LEAST_NEED * np.concatenate([wish.needs for wish in fit.wishes.values()]).mean()
+    needs = {party: np.clip(wish.needs, least, None) for party, wish in fit.wishes.items()}
+    # A muted column's sums are noise alone, and cost nothing.
+    live = {
+        party: np.pad(
+            [not model.columns[i].muted for i in model.positions(party)],
+            (0, len(own) - len(model.positions(party))),
+            constant_values=True,
+        )
+        for party, own in needs.items()
+    }
+    unit = share * (fit.left - books.spent) / sum(needs[party] @ live[party] for party in needs)
+    span, labels = fit.span + 2 / RESIDUAL_SCALE, digest(fit.targets)  # the rest is for rounding
+    for party, wish in fit.wishes.items():
+        costs = unit * needs[party]
+        what = (party, wish.digest, live[party].tolist(), costs.round(9).tolist(), span, labels)
+        key = books.release(float(costs @ live[party]), taught.held[party], *what)
+        _add(fit, party, np.repeat(costs, wish.sizes) / span**2, key, len(model.positions(party)))
+    fit.left -= books.spent
+    if state.deployed:
+        secret, budget = model.settings.secret_file, model.settings.label_budget
+        model.epsilon_left = ledger.spend(secret, books.releases, budget, reserve=fit.left)
+
+
+def _add(fit: ScorecardFit, party: str, precisions: Matrix, key: Key, columns: int) -> None:
+    """Average new noise with what the columns' sums had, by precision, as a party itself would."""
+    noise = key.normal(len(precisions), fit.targets.shape[1]) / precisions[:, None] ** 0.5
+    if party in fit.noise:
+        same = slice(sum(fit.wishes[party].sizes[:columns]))
+        before, had = fit.noise[party][same], fit.precisions[party][same]
+        noise[same] += (had / (had + precisions[same]))[:, None] * (before - noise[same])
+        precisions[same] += had
+        fit.revisions[party] = noise[same] - before
+    fit.noise[party], fit.precisions[party] = noise, precisions
 
 
 def _weights(state: State) -> NDArray[np.float64]:
@@ -122,22 +146,26 @@ def _weights(state: State) -> NDArray[np.float64]:
         pairs, classes = (len(np.unique(x, axis=0)) for x in (np.c_[targets, weights], targets))
         if pairs == classes:
             return np.ones(state.model.rows)
-    extras.refuse_telling(weights, training.targets[training.is_train])
+    if not state.model.settings.exposure:  # which is known beforehand, as a column is
+        extras.refuse_telling(weights, training.targets[training.is_train])
     capped = weights.astype(float).clip(max=HEAVIEST * weights.mean())
     return np.asarray(capped / capped.mean())
 
 
-def _count_classes(state: State, books: Books, cost: float) -> float:
-    """Release the classes' shares, and return how far one label can move a row's targets."""
+def _count_classes(state: State, books: Books) -> None:
+    """Release the classes' shares."""
     target, training, fit = state.model.target, state.training, state.scorecard
-    span, least = math.sqrt(min(2, target.logits)), 0.5 / state.model.rows
-    mean = _mean(state, books, MOMENT * cost, span, training.targets, target.positive)
+    weights, least = fit.weights[:, None], 0.5 / state.model.rows
+    fit.span = math.sqrt(min(2, target.logits)) * weights.max()
+    mean = books.mean(weights * training.targets[training.is_train], fit.span)
     if target.by_size and mean[0] > 0.5:
         mean = 1 - mean
         _turn(state)
-    fit.mean = mean.clip(least, 1 - least)
+    fit.targets, fit.mean = (
+        weights * training.targets[training.is_train],
+        mean.clip(least, 1 - least),
+    )
     fit.mean /= fit.mean.sum() if target.logits > 1 else 1
-    return span
 
 
 def _turn(state: State) -> None:
@@ -145,45 +173,3 @@ def _turn(state: State) -> None:
     target = state.model.target
     target.positive = target.classes[target.classes[0] == target.positive]
     state.training.targets = 1 - state.training.targets
-
-
-def _standardise(state: State, books: Books, cost: float) -> float:
-    """Release an amount's bounds, mean and deviation, and return its range in deviations."""
-    target, training, fit = state.model.target, state.training, state.scorecard
-    bounds = state.model.settings.label_bounds or _bounds(state, books, cost)
-    low, width = bounds[0], bounds[1] - bounds[0]
-    shares = (training.targets.clip(low, bounds[1]) - low) / width
-    mean = _mean(state, books, MOMENT * cost, 1, shares, "mean", bounds).clip(0, 1).item()
-    reach = max(mean, 1 - mean) ** 2
-    variance = _mean(state, books, MOMENT * cost, reach, (shares - mean) ** 2, "variance", bounds)
-    least = reach / math.sqrt(MOMENT * cost) / state.model.rows  # the noise on the variance
-    deviation = math.sqrt(min(max(variance.item(), least), 0.25))
-    target.mean, target.deviation = low + width * mean, width * deviation
-    fit.deviation = target.deviation
-    training.targets = (training.targets - target.mean) / target.deviation
-    fit.mean, fit.bounds = np.zeros(1), (-mean / deviation, (1 - mean) / deviation)
-    return 1 / deviation
-
-
-def _bounds(state: State, books: Books, cost: float) -> tuple[float, float]:
-    amounts = state.training.targets[state.training.is_train, 0]
-    advice = "Set label-bounds to the lowest and highest amount that you expect."
-    for part in (share * cost for share in BOUNDS):
-        if part < BOUNDS[-1] * cost and not privacy.finds_median(len(amounts), part):
-            continue
-        if found := privacy.bounds(amounts, part, books.release(part, None, "bounds")):
-            cut = (amounts != amounts.clip(*found)).mean()
-            if cut > MOST_CUT or np.ptp(found) > WIDEST * np.ptp(amounts):
-                text = f"The bounds that were found under noise fit the amounts badly. {advice}"
-                state.notes.append(warning("label-bounds", text))
-            return found
-    raise MIVFLError(f"Too few amounts differ for their range to be found under noise. {advice}")
-
-
-def _mean(
-    state: State, books: Books, cost: float, span: float, values: NDArray[Any], *what: Any
-) -> NDArray[np.float64]:
-    """Release the training rows' weighted mean of values (n, C) that one label moves by `span`."""
-    weights, key = state.scorecard.weights, books.release(cost, None, "moment", *what)
-    noise = span * weights.max() / math.sqrt(cost) * key.normal(values.shape[1])
-    return np.asarray((weights @ values[state.training.is_train] + noise) / len(weights))

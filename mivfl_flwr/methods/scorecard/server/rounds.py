@@ -1,8 +1,8 @@
 """A scorecard's training. Parties get noisy sums, and the server the noisy sum of their logits."""
 
-import math
 import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,23 +15,28 @@ from mivfl_flwr.crypto.padded_sums import Packing
 from mivfl_flwr.crypto.seal import CIPHERTEXT_BYTES
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.methods.scorecard import card, queries
-from mivfl_flwr.methods.scorecard.server import noise
+from mivfl_flwr.methods.scorecard.server import amounts, noise
 from mivfl_flwr.methods.scorecard.server.summing import Summing
 from mivfl_flwr.models import links
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence
-from mivfl_flwr.server.replies import BadReply, expect_masked
+from mivfl_flwr.server.replies import BadReply, expect_masked, expect_wish
 from mivfl_flwr.server.stages import notices
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
-from mivfl_flwr.server.state import State
+from mivfl_flwr.server.state import ExplainedRows, State
 
-ROUNDS, FEW_PARTIES = 8, 5  # more parties take smaller steps, and so more rounds
+FEW_PARTIES = 5  # more take smaller steps, and so more rounds
+FIRST_STEPS, SECOND_STEPS = 3, 6
+AMOUNTS_STEPS, AVERAGED = 5, 3  # an amount's first steps, and those whose predictions are averaged
 MOST_BYTES = 2**30  # of ciphertexts from one party
 
 
+@dataclass
 class SumPads(Stage[m.PadSums]):
     """The key lives in this object alone. A job that resumes here makes a new one."""
+
+    first: bool  # of the two releases
 
     title = "Summing the encrypted pads"
     reply = m.PadSums
@@ -47,11 +52,13 @@ class SumPads(Stage[m.PadSums]):
                     f"Party {party!r} would send {size / 2**30:.1f} GiB of encrypted sums, and the "
                     "limit is 1 GiB. Merge classes, leave columns out, or lower most-rows."
                 )
-        noise.plan(state)
+        (noise.plan if self.first else noise.refine)(state)
         state.scorecard.pad_key = secrets.token_hex(KEY_BYTES)
 
     def most_bytes(self, state: State, party: str) -> int:
-        return MEBIBYTE + _steps(state) * _packing(state, party).groups * CIPHERTEXT_BYTES
+        return (
+            MEBIBYTE + _steps(state, self.first) * _packing(state, party).groups * CIPHERTEXT_BYTES
+        )
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
         made: dict[tuple[str, int], m.SumPads] = {}  # parties with the same rows share their pads
@@ -59,14 +66,16 @@ class SumPads(Stage[m.PadSums]):
         for party in state.model.parties:
             packing = _packing(state, party)
             if (shape := (digest(state.training.held[party]), packing.group)) not in made:
-                pads = [_pad(state, party, step) for step in range(_steps(state))]
+                pads = [_pad(state, party, step) for step in range(_steps(state, self.first))]
                 encrypted = self._key.encrypt(pads, packing)
-                made[shape] = m.SumPads(public_key=self._key.public, pads=encrypted)
+                made[shape] = m.SumPads(
+                    first=self.first, public_key=self._key.public, pads=encrypted
+                )
             requests[party] = made[shape]
         return requests
 
     def check(self, state: State, party: str, reply: m.PadSums) -> None:
-        if reply.products.shape[:2] != (_steps(state), _packing(state, party).groups):
+        if reply.products.shape[:2] != (_steps(state, self.first), _packing(state, party).groups):
             raise BadReply(party, "It sent too many or too few encrypted sums.")
 
     def absorb(self, state: State, replies: Mapping[str, m.PadSums]) -> bool:
@@ -80,32 +89,37 @@ class SumPads(Stage[m.PadSums]):
         return True
 
 
+@dataclass
 class MaskedRounds(Stage[m.MaskedLogits]):
     """Each party's noise is the same in every round, so that all rounds cost as much as one."""
+
+    first: bool
 
     title = "Training the scorecard"
     reply = m.MaskedLogits
 
     def enter(self, state: State) -> None:
-        state.scorecard.logits = np.zeros(state.training.targets.shape)
+        if self.first:
+            state.scorecard.logits = np.zeros(state.training.targets.shape)
 
     def rounds(self, state: State) -> int:
-        return _steps(state)
+        return _steps(state, self.first)
 
     def requests(self, state: State) -> Mapping[str, m.Request]:
-        fit, training, task = state.scorecard, state.training, state.model.target.task
+        fit, training = state.scorecard, state.training
         logits = _logits(state)[training.is_train]
-        expected, weights = links.expectation(task, logits), fit.weights[:, None]
-        targets = training.targets[training.is_train].clip(*fit.bounds)
+        expected, weights = links.expectation(fit.family, logits), fit.weights[:, None]
         # Rounded apart, so that the labels' part of the sums is the same in every round.
-        residuals = _whole(weights * targets) - _whole(weights * expected)
+        residuals = _whole(fit.targets) - _whole(weights * expected)
         taught, summing, requests = training.among(training.is_train), _summing(state), {}
         for party in state.model.parties:
             added = noise.lasting(state, party) + noise.passing(state, party, expected)
             requests[party] = m.ScorecardRound(
-                task=task,
+                family=fit.family,
+                outcome=state.model.target.outcome,
+                first=self.first,
                 number=state.round,
-                last=state.round + 1 == _steps(state),
+                last=state.round + 1 == _steps(state, self.first),
                 padded=padded_sums.added(
                     _pad(state, party, state.round), taught.at(party, residuals)
                 ),
@@ -114,9 +128,10 @@ class MaskedRounds(Stage[m.MaskedLogits]):
                     -np.rint(added * queries.SCALE).astype(np.int64),
                 ),
                 receipt=fit.receipts[party],
-                noise=math.hypot(fit.noise, noise.STEP_NOISE * fit.span),
+                noise=noise.deviations(state, party),
+                revision=None if state.round else fit.revisions.get(party),
                 mean=fit.mean,
-                curvature=(weights * links.curvatures(task, expected)).mean(0),
+                curvature=(weights * links.curvatures(fit.family, expected)).mean(0),
                 dispersion=_dispersion(state, logits) * (fit.weights**2).mean(),
                 masking=summing.masking(party),
             )
@@ -124,60 +139,82 @@ class MaskedRounds(Stage[m.MaskedLogits]):
 
     def check(self, state: State, party: str, reply: m.MaskedLogits) -> None:
         expect_masked(party, reply.masked, *state.training.targets.shape)
+        if self.first and state.round + 1 == self.rounds(state):
+            expect_wish(party, reply.wish, len(state.model.positions(party)))
 
     def absorb(self, state: State, replies: Mapping[str, m.MaskedLogits]) -> bool:
-        training, fit, last = state.training, state.scorecard, state.round + 1 == _steps(state)
-        total = _summing(state).total(reply.masked for reply in replies.values())
-        fit.logits = total * (POINT if last else 1 / card.FIXED_POINT)
-        held_out = ~training.is_train
-        losses = links.losses(
-            state.model.target.task, _logits(state)[held_out], training.targets[held_out]
+        training, fit, last = (
+            state.training,
+            state.scorecard,
+            state.round + 1 == _steps(state, self.first),
         )
-        training.improved(m.ALL, float(np.average(losses, 0, training.weights_at(held_out))))
-        if last:
-            _calibrate(state)
+        total = _summing(state).total(reply.masked for reply in replies.values())
+        fit.logits = total * (POINT if last and not self.first else 1 / card.FIXED_POINT)
+        fit.revisions = {}
+        if fit.family == "regression":
+            fit.recent = [*fit.recent, fit.logits][-AVERAGED:]
+        if (held_out := ~training.is_train).any():
+            losses = links.losses(fit.family, _logits(state)[held_out], training.targets[held_out])
+            training.improved(m.ALL, float(np.average(losses, 0, training.weights_at(held_out))))
+        if last and self.first:
+            fit.wishes = {party: reply.wish for party, reply in replies.items() if reply.wish}
+        elif last:
+            self.conclude(state)
         return last
 
+    def conclude(self, state: State) -> None:
+        state.training.logits = calibrated(state)[~state.training.is_train]
+        notices.choose_cutoff(state)
 
-def _calibrate(state: State) -> None:
-    """Set the base, and an amount's unit, from exact labels. Neither ever reaches a party."""
-    model, training, logits = state.model, state.training, state.scorecard.logits
-    if model.target.task == "regression":
-        (variance, covariance), _ = np.cov(logits.T, training.targets.T, aweights=training.weights)
-        slope = max(covariance / variance, 1e-9) if variance > 1e-12 else 1.0
-        model.target.deviation *= slope
-        training.targets = training.targets / slope
-    base = training.intercept(model.target.task, logits)
-    shift, logits = absence.fit(model, training, np.ones(len(logits), bool), base + logits)
-    model.base, training.logits = (base + shift).tolist(), logits[~training.is_train]
-    notices.choose_cutoff(state)
+
+def calibrated(state: State) -> NDArray[Any]:
+    """Set the base, and an amount's unit, and return the whole logits (n, C).
+
+    Both come from exact labels, and neither ever reaches a party.
+    """
+    model, training, fit = state.model, state.training, state.scorecard
+    regression, taught = model.target.task == "regression", training.is_train
+    if regression:
+        amounts.calibrate(state, fit.logits)
+    base = training.intercept(fit.family, fit.logits)
+    absence.fit(model, training, taught, (base + fit.logits)[taught], fit.family)
+    logits = fit.logits + absence.logits(model, ExplainedRows(ids=training.ids, held=training.held))
+    base = training.intercept(fit.family, logits)
+    if regression:
+        own = (base + logits)[taught], fit.amounts[taught], training.weights_at(taught)
+        base = base.astype(float) + amounts.add_up(model.target, *own)
+    model.base = base.tolist()
+    return np.asarray(base + logits)
 
 
 def _logits(state: State) -> NDArray[Any]:
     """Add the intercept, which comes from the noisy mean of the labels."""
     fit, taught = state.scorecard, state.scorecard.logits[state.training.is_train]
-    return np.asarray(
-        fit.logits + links.intercept(state.model.target.task, taught, fit.mean, fit.weights)
-    )
+    return np.asarray(fit.logits + links.intercept(fit.family, taught, fit.mean, fit.weights))
 
 
 def _dispersion(state: State, logits: NDArray[Any]) -> float:
     """Amounts have variance 1, so the residuals' needs no label."""
-    if state.model.target.task != "regression":
-        return 1.0
-    parties = len(state.model.parties)
+    fit, parties = state.scorecard, len(state.model.parties)
+    if fit.family != "regression":
+        return fit.dispersion
     variance = parties * card.noise_share(parties) ** 2
-    return float(np.clip(1 - logits.var() + 2 * variance, variance, 1))
+    return float(min(max(1 - logits.var() + 2 * variance, variance), fit.dispersion))
 
 
-def _steps(state: State) -> int:
-    needed = round(ROUNDS * max(1, len(state.model.parties) / FEW_PARTIES) ** 0.5)
-    return min(needed, state.model.settings.rounds)
+def _steps(state: State, first: bool) -> int:
+    """Return a release's steps. Under a low `rounds`, each keeps its share, and at least one."""
+    model, more = state.model, max(1, len(state.model.parties) / FEW_PARTIES) ** 0.5
+    both = more * np.array(
+        [AMOUNTS_STEPS if model.target.task == "regression" else FIRST_STEPS, SECOND_STEPS]
+    )
+    both *= min(1, model.settings.rounds / both.sum())
+    return max(1, round(both[0 if first else 1]))
 
 
 def _packing(state: State, party: str) -> Packing:
     rows = state.training.among(state.training.is_train).count(party)
-    return Packing(rows, state.scorecard.sums[party], state.model.target.logits)
+    return Packing(rows, sum(state.scorecard.wishes[party].sizes), state.model.target.logits)
 
 
 def _pad(state: State, party: str, step: int) -> padded_sums.Residues:
