@@ -126,7 +126,7 @@ class BaseISI(BaseEstimator):  # type: ignore[misc]
         )
         network = Network.random(x.shape[1], self.hidden_units, y.shape[1], random)
         network, follower = network.to(device, x.dtype, learn=True), self._follower(x, y, random)
-        history = train(
+        self.loss_curve_, weights = train(
             network,
             follower,
             x,
@@ -138,8 +138,7 @@ class BaseISI(BaseEstimator):  # type: ignore[misc]
             interactive=self.interactive,
         )
         self.network_, self.shallow_ = network.to("cpu", torch.float64), follower.model()
-        self.loss_curve_, self.n_iter_ = history.losses, len(history.losses) - 1
-        self.weights_ = np.array(history.weights)
+        self.n_iter_, self.weights_ = len(self.loss_curve_) - 1, np.array(weights)
 
         unseen = self.scaler_.transform(X[held_out].astype(np.float64))
         parts: tuple[Part, ...] = ("shallow", "network")  # a tie goes to the readable one

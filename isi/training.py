@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
 
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
@@ -11,14 +10,6 @@ from isi.network import Link, Network, activate, loss
 from isi.shallow import Follower, Matrix
 
 SPENT = 1e-3  # the share of the first step size at which training ends
-
-
-@dataclass
-class History:
-    """The network's training loss, and the shallow model's weights, at each iteration."""
-
-    losses: list[float] = field(default_factory=list)
-    weights: list[Matrix] = field(default_factory=list)
 
 
 def train(
@@ -32,30 +23,33 @@ def train(
     gamma: float,
     iterations: int,
     interactive: bool,
-) -> History:
-    """Train both models in place. Unless `interactive`, the shallow one is fitted only last."""
-    history, step = History(), rate
+) -> tuple[list[float], list[Matrix]]:
+    """Train both models in place. Unless `interactive`, the shallow one is fitted only last.
+
+    Returns the network's training loss, and the shallow model's weights, at each iteration.
+    """
+    losses, history, step = [], [], rate
     for iteration in range(iterations + 1):
         scores = network(x)
-        history.losses.append(loss(link, scores, targets).item())
-        if not math.isfinite(history.losses[-1]):
-            raise ValueError(_diverged(f"became {history.losses[-1]} in iteration {iteration}"))
-        if iteration and history.losses[-1] > history.losses[-2]:
+        losses.append(loss(link, scores, targets).item())
+        if not math.isfinite(losses[-1]):
+            raise ValueError(_diverged(f"became {losses[-1]} in iteration {iteration}"))
+        if iteration and losses[-1] > losses[-2]:
             step *= gamma
         fitted = activate(link, scores.detach())
         final = iteration == iterations or step < SPENT * rate
         if interactive or final:
             fitted = follower.follow(fitted, final=final)
             if (weights := follower.weights()) is not None:
-                history.weights.append(weights)
+                history.append(weights)
         if final:
             break
         network.update(scores, fitted, targets, step)
-    first, last = history.losses[0], history.losses[-1]
+    first, last = losses[0], losses[-1]
     if last > 1.05 * first:
         message = _diverged(f"rose from {first:.3g} to {last:.3g}")
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return history
+    return losses, history
 
 
 def _diverged(how: str) -> str:

@@ -1,6 +1,5 @@
 """Keep a training job's state on disk, so that a new run can go on from it."""
 
-from contextlib import suppress
 from logging import INFO
 from pathlib import Path
 
@@ -45,5 +44,4 @@ class Checkpoint:
                 raise MIVFLError(f"Cannot write {self._path}: {error.strerror}.") from None
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):
-            self._path.unlink()
+        self._path.unlink(missing_ok=True)

@@ -36,10 +36,8 @@ class Likeness:
         replies = prepared.values()
         self.features = [f for r in replies for f in r.features]
         self.features += [f for r in replies for f in r.sketched_exclusions]
-        place, size = (
-            {id(feature): i for i, feature in enumerate(self.features)},
-            len(self.features),
-        )
+        place = {id(feature): i for i, feature in enumerate(self.features)}
+        size = len(self.features)
         self._common = {kind: np.zeros((size, size), np.int16) for kind in sketches.BANDS}
         listed = {
             party: [(place[id(f)], kind) for f in described(reply) for kind in f.sketches]

@@ -34,10 +34,8 @@ class FastLearner(NetworkLearner):
         self, builder: NetworkBuilder, rows: Rows, sensitivity: Tensor, steps: int
     ) -> None:
         if builder.fixed_features:
-            explainer, predictor = (
-                cast(Explainer, builder.network(m.EXPLAINER)),
-                builder.without_contrasts(),
-            )
+            explainer = cast(Explainer, builder.network(m.EXPLAINER))
+            predictor = builder.without_contrasts()
             gains.fit_explainer(
                 explainer, predictor, rows, sensitivity, builder.background(), steps
             )

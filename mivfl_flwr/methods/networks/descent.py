@@ -27,19 +27,6 @@ class AdamW:
         self.squares = [torch.zeros_like(p) for p in self.parameters]
         self.counts = [p.new_zeros(()) for p in self.parameters]
 
-    def moments(self) -> Tensor:
-        """Return the optimiser's state as one vector."""
-        return torch.cat([part.ravel() for part in self._state()])
-
-    def resume(self, moments: Tensor) -> None:
-        """Take up the state that `moments` returned."""
-        parts = moments.split([part.numel() for part in self._state()])
-        for part, saved in zip(self._state(), parts, strict=True):
-            part.copy_(saved.view_as(part))
-
-    def _state(self) -> list[Tensor]:
-        return [*self.means, *self.squares, *self.counts]
-
     def step(self, loss: Tensor, rate: float) -> None:
         """Take one step down the gradient of `loss`."""
         gradients = torch.autograd.grad(
@@ -67,12 +54,15 @@ class AdamW:
 def step_once(
     module: nn.Module, loss: Tensor, rate: float, moments: NDArray[Any] | None
 ) -> NDArray[Any]:
-    """Take one step with an optimiser that is stored between steps, and return its state."""
+    """Take one step with an optimiser that is stored between steps, and return its state vector."""
     optimiser = AdamW(module.parameters())
+    state = [*optimiser.means, *optimiser.squares, *optimiser.counts]
     if moments is not None:
-        optimiser.resume(torch.tensor(moments))
+        stored = torch.tensor(moments).split([part.numel() for part in state])
+        for part, saved in zip(state, stored, strict=True):
+            part.copy_(saved.view_as(part))
     optimiser.step(loss, rate)
-    return optimiser.moments().numpy(force=True)
+    return torch.cat([part.ravel() for part in state]).numpy(force=True)
 
 
 def minimise(

@@ -48,11 +48,8 @@ class Verdicts:
         """Return how far some rows' verdicts drop (m, B) with their outputs (m, B, C + E)."""
         if self.logits is None or self.jacobian is None or self.classes is None:
             return drops.bmm(self.sensitivity[rows, :, None])[..., 0]
-        logits, jacobian, width = (
-            self.logits[rows, None],
-            self.jacobian[rows].mT,
-            len(self.logits.T),
-        )
+        logits, jacobian = self.logits[rows, None], self.jacobian[rows].mT
+        width = logits.shape[2]
         moved = drops[..., :width] * jacobian[:, :1] + drops[..., width:].bmm(jacobian[:, 1:])
         classes = self.classes[rows, None]
         return log_odds(logits, classes) - log_odds(logits - moved, classes)

@@ -1,8 +1,7 @@
 """Vertical aggregation: the server's head, which joins the parties' outputs, and its fitting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -139,36 +138,24 @@ def _absent(outputs: Sequence[Tensor]) -> Tensor:
     return torch.stack([~h.any(1) for h in outputs], 1).to(outputs[0].dtype)
 
 
-@dataclass(frozen=True)
-class TaughtRows:
-    """What a head is fitted to."""
+def fit(
+    head: Head, task: Task, outputs: Sequence[Tensor], targets: Tensor, weights: Tensor | None
+) -> None:
+    """Fit a head to each party's outputs (n, C + E), for targets (n, C) with weights (n,)."""
 
-    task: Task
-    outputs: Sequence[Tensor]  # of each party: (n, C + E)
-    targets: Tensor  # (n, C)
-    weights: Tensor | None  # (n,)
-
-
-def fit_interaction(head: Head, rows: TaughtRows) -> None:
-    for name, parameter in head.named_parameters():
-        parameter.requires_grad_(name not in ("weights", "stand_ins"))
-    _fit(head, rows, HEAD_RATE, HEAD_DECAY)
-
-
-def fit_stand_ins(head: Head, rows: TaughtRows) -> None:
-    """Fit how the parties that are present make up for one that is not."""
-    head.requires_grad_(False).stand_ins.requires_grad_()
-    _fit(head, rows, STAND_IN_RATE, STAND_IN_DECAY)
-
-
-def _fit(head: Head, rows: TaughtRows, rate: float, decay: float) -> None:
     def loss(batch: Tensor) -> Tensor:
-        logits = head([h.index_select(0, batch) for h in rows.outputs])
-        weights = None if rows.weights is None else rows.weights[batch]
-        return objectives.mean_loss(rows.task, logits, rows.targets[batch], weights)
+        logits = head([h.index_select(0, batch) for h in outputs])
+        own = None if weights is None else weights[batch]
+        return objectives.mean_loss(task, logits, targets[batch], own)
 
-    count = len(rows.targets)
-    minimise(head, loss, rows=count, batch=2048, steps=HEAD_STEPS, rate=rate, decay=decay)
+    descend = partial(minimise, head, loss, rows=len(targets), batch=2048, steps=HEAD_STEPS)
+    if isinstance(head, InteractingHead):
+        for name, parameter in head.named_parameters():
+            parameter.requires_grad_(name not in ("weights", "stand_ins"))
+        descend(rate=HEAD_RATE, decay=HEAD_DECAY)
+    if head.absence:  # fit how the parties that are present make up for one that is not
+        head.requires_grad_(False).stand_ins.requires_grad_()
+        descend(rate=STAND_IN_RATE, decay=STAND_IN_DECAY)
 
 
 def linearise(head: Head, outputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:

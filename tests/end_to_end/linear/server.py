@@ -20,7 +20,7 @@ class Regress(Stage):
         """The reply is empty."""
 
     def absorb(self, state, replies):
-        state.model.heads[m.ALL] = joining.new_head(state.model, state.training.targets)
+        state.model.heads[m.ALL] = joining.new_head(state)
         return True
 
 

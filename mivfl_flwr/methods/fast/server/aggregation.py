@@ -44,7 +44,7 @@ class VerticalAggregation(LocalRounds):
 
     def enter(self, state: State) -> None:
         training = state.training
-        head = joining.new_head(state.model, training.targets[training.is_train])
+        head = joining.new_head(state)
         training.fits[m.ALL] = Fit(head=head, steps=first_steps(training), rate=RATE, fresh=True)
         state.notify(m.Build(network=m.ALL))
 

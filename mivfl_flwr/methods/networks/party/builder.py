@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks import game
+from mivfl_flwr.methods.networks.binned import BinnedExplainer, BinnedPredictor
 from mivfl_flwr.methods.networks.gains import Background
 from mivfl_flwr.methods.networks.layers import (
     Explainer,
@@ -124,10 +125,13 @@ class NetworkBuilder:
         return self.built[name]
 
     def _explainer(self, groups: Tensor) -> nn.Module:
-        return Explainer(groups, self.context)
+        return (BinnedExplainer if self.model.bins else Explainer)(groups, self.context)
 
     def _predictor(self, groups: Tensor) -> nn.Module:
         sizes = self.model.logits, self.model.embedding
+        if self.model.bins:
+            amounts = np.concatenate([encoder.amounts() for encoder in self.model.columns])
+            return BinnedPredictor(self.model.bins, amounts, *sizes)
         if isinstance(grid := self.model.encoders, Patches):
             pixels = torch.as_tensor(np.concatenate(grid.pixels()))
             return ImagePredictor(groups, pixels, grid.centre.shape, *sizes, self.body)

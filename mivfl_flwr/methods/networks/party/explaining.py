@@ -20,9 +20,8 @@ from mivfl_flwr.protocol import messages as m
 PRECISION = torch.float64
 
 
-def outputs(builder: NetworkBuilder, rows: Rows) -> m.Outputs:
-    """Run the all-features predictor."""
-    return m.Outputs(outputs={m.ALL: _outputs(builder, m.ALL, rows)})
+def outputs(builder: NetworkBuilder, predictor: str, rows: Rows) -> NDArray[Any]:
+    return _rounded(rows.outputs(builder.kept(predictor)))
 
 
 def best_scores(
@@ -71,7 +70,7 @@ def chosen_effects(request: m.GetEffects, builder: NetworkBuilder, rows: Rows) -
     masks = {m.SELECTED: chosen, m.UNSELECTED: ~chosen}
     reply = m.Effects(
         effects=None,
-        outputs={n: _outputs(builder, n, rows.showing(masks[n])) for n in request.predictors},
+        outputs={n: outputs(builder, n, rows.showing(masks[n])) for n in request.predictors},
     )
     if request.effects:
         wanted = chosen
@@ -109,10 +108,6 @@ def _measure(
             verdicts.sensitivity, logits, jacobian, torch.tensor(joint.classes)
         )
     return gains.gains_and_effects(predictor, rows, verdicts, builder.background(), wanted)
-
-
-def _outputs(builder: NetworkBuilder, predictor: str, rows: Rows) -> NDArray[Any]:
-    return _rounded(rows.outputs(builder.kept(predictor)))
 
 
 def _rounded(values: Tensor) -> NDArray[Any]:

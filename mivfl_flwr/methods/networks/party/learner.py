@@ -13,7 +13,6 @@ from torch import Tensor
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.networks.binned import BinnedPredictor
 from mivfl_flwr.methods.networks.party import backpropagation, explaining, rounds
-from mivfl_flwr.methods.networks.party.binned import BinnedBuilder
 from mivfl_flwr.methods.networks.party.builder import NetworkBuilder
 from mivfl_flwr.methods.networks.party.texts import TextBuilder
 from mivfl_flwr.methods.networks.rows import Rows
@@ -42,9 +41,7 @@ class NetworkLearner(Learner):
         """Score each feature, or give zero where it is hidden: (n, d)."""
 
     def builder(self, model: PartyModel, dtype: torch.dtype = torch.float32) -> NetworkBuilder:
-        kind: type[NetworkBuilder]
         kind = TextBuilder if isinstance(model.encoders, Vocabulary) else NetworkBuilder
-        kind = BinnedBuilder if model.bins else kind
         return kind(model, self.network, self.context(model), dtype)
 
     def start(self, model: PartyModel) -> None:
@@ -82,7 +79,7 @@ class NetworkLearner(Learner):
             rows = builder.rows(inputs)
             match request:
                 case m.GetOutputs():
-                    return explaining.outputs(builder, rows)
+                    return m.Outputs(outputs={m.ALL: explaining.outputs(builder, m.ALL, rows)})
                 case m.GetScores():
                     reply = explaining.best_scores(request, builder, rows, self.scores)
                     builder.name_scores(request, reply, inputs, self.key)

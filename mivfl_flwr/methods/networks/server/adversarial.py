@@ -42,7 +42,7 @@ class SuppressAdversarially(mini.MiniBatches):
         return min(MOST_STEPS, state.model.settings.steps)
 
     def rows(self, state: State) -> NDArray[np.int64]:
-        return mini.draw(state.training, state.model.settings.seed, "suppress", state.round)
+        return mini.draw(state, "suppress", state.round)
 
     def networks(self, state: State) -> list[str]:
         return [m.SUPPRESSOR]

@@ -19,11 +19,10 @@ from mivfl_flwr.methods.networks.server.stage import NetworkStage
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence
 from mivfl_flwr.server.evaluation import fidelity
-from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import expect, expect_outputs, expect_scores
 from mivfl_flwr.server.rows import ByParty, HeldRows
 from mivfl_flwr.server.stages import notices
-from mivfl_flwr.server.state import ExplainedRows, State
+from mivfl_flwr.server.state import State
 from mivfl_flwr.server.texts import TextParties
 
 
@@ -47,9 +46,7 @@ class Predict(NetworkStage[m.Outputs]):
         model, explained = state.model, state.explained
         if state.training.logits.size:
             _calibrate(state)
-        outputs = _join(
-            state.model, explained, m.ALL, {party: r.outputs[m.ALL] for party, r in replies.items()}
-        )
+        outputs = _join(state, m.ALL, replies)
         head, toward = joining.finished_head(model, m.ALL), model.target.side(explained.toward)
         for party, own in zip(model.parties, sensitivities(head, outputs, toward), strict=True):
             explained.sensitivities[party] = explained.at(party, own.float().numpy())
@@ -96,19 +93,15 @@ class SelectTopK(NetworkStage[m.Scores]):
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         share = {party: np.float64(state.model.shares.get(party, 1)) for party in replies}
-        scores = joining.joined(
-            state.model, state.explained, {p: r.scores * share[p] for p, r in replies.items()}
-        )
+        scores = joining.joined(state, {p: r.scores * share[p] for p, r in replies.items()})
         total = _summed(
             state.explained, {p: reply.totals * share[p] for p, reply in replies.items()}
         )
-        lifts, eligible = (
-            joining.lifts(state.model),
-            joining.available(state.model, state.explained.held),
-        )
+        lifts = joining.lifts(state.model)
+        eligible = joining.available(state.model, state.explained.held)
         if any(reply.sizes is not None for reply in replies.values()):
             sizes = {p: r.scores if r.sizes is None else r.sizes for p, r in replies.items()}
-            effects = joining.joined(state.model, state.explained, sizes) + lifts
+            effects = joining.joined(state, sizes) + lifts
             texts = TextParties(state.model, state.alignment.terms)
             eligible &= torch.from_numpy(texts.eligible(state.explained, replies))
             listed = m.SHORTLIST * (self.k or state.model.k)
@@ -139,9 +132,7 @@ class SelectToward(SelectTopK):
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
         explained, target = state.explained, state.model.target
-        pushes = joining.joined(
-            state.model, state.explained, {party: reply.scores for party, reply in replies.items()}
-        )
+        pushes = joining.joined(state, {party: reply.scores for party, reply in replies.items()})
         # Columns that share a slot may cancel, so the total counts their slot instead.
         unsent = {p: r.totals - r.scores.sum(1, np.float64) for p, r in replies.items()}
         total = pushes.clamp_min(0).sum(1) + _summed(state.explained, unsent).clamp_min(0)
@@ -170,7 +161,7 @@ class MeasureEffects(NetworkStage[m.Effects]):
                 mask=explained.at(party, masks[party].numpy()),
                 sampled=explained.at(party, sampled) if sampled.any() else None,
                 effects=state.alignment.terms[party].effects,
-                predictors=_masked_predictors(state.model, state.explained),
+                predictors=_masked_predictors(state),
                 judge=query.request(party) if query else None,
             )
             for party in state.present
@@ -180,13 +171,7 @@ class MeasureEffects(NetworkStage[m.Effects]):
         rows = state.explained.count(party)
         if state.alignment.terms[party].effects:
             expect(party, "its effects", reply.effects, rows, len(state.model.positions(party)))
-        expect_outputs(
-            state.model,
-            party,
-            reply.outputs,
-            _masked_predictors(state.model, state.explained),
-            rows,
-        )
+        expect_outputs(state.model, party, reply.outputs, _masked_predictors(state), rows)
         if query := self._query(state):
             query.check(party, reply.judged)
 
@@ -195,16 +180,11 @@ class MeasureEffects(NetworkStage[m.Effects]):
         known = {
             p: r.effects for p, r in replies.items() if terms[p].effects and r.effects is not None
         }
-        effects = joining.joined(state.model, explained, known)
+        effects = joining.joined(state, known)
         explained.effects = effects.gather(1, torch.tensor(explained.slots)).numpy()
         explained.sampled = effects.numpy()[fidelity.sampled_rows(state)]
-        for name in _masked_predictors(state.model, state.explained):
-            _join(
-                state.model,
-                explained,
-                name,
-                {party: reply.outputs[name] for party, reply in replies.items()},
-            )
+        for name in _masked_predictors(state):
+            _join(state, name, replies)
         if state.judge and (query := self._query(state)):
             judge.keep_test_logits(state.judge, query, {p: r.judged for p, r in replies.items()})
         return True
@@ -242,19 +222,19 @@ def _joint(
     }
 
 
-def _masked_predictors(model: ServerModel, explained: ExplainedRows) -> list[str]:
+def _masked_predictors(state: State) -> list[str]:
     """Name the masked predictors, which hold only for the k that they were trained with."""
-    trained = [name for name in (m.SELECTED, m.UNSELECTED) if name in model.heads]
-    return trained if explained.slots.shape[1] == model.k else []
+    trained = [name for name in (m.SELECTED, m.UNSELECTED) if name in state.model.heads]
+    return trained if state.explained.slots.shape[1] == state.model.k else []
 
 
-def _join(
-    model: ServerModel, rows: ExplainedRows, predictor: str, outputs: ByParty
-) -> list[Tensor]:
+def _join(state: State, name: str, replies: Mapping[str, m.Outputs | m.Effects]) -> list[Tensor]:
     """Record a predictor's logits, and return the outputs that they came from."""
+    model, rows = state.model, state.explained
+    outputs = {party: reply.outputs[name] for party, reply in replies.items()}
     whole = [joining.whole(rows, party, outputs.get(party), model.width) for party in model.parties]
     with torch.no_grad():
-        rows.logits[predictor] = joining.finished_head(model, predictor)(whole).numpy()
+        rows.logits[name] = joining.finished_head(model, name)(whole).numpy()
     return whole
 
 

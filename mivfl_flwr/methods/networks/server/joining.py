@@ -16,7 +16,7 @@ from mivfl_flwr.methods.networks.tensors import aside, loaded, weights_of
 from mivfl_flwr.records import Weights
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.rows import ByParty, HeldRows
-from mivfl_flwr.server.state import ExplainedRows, TrainingSet
+from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 
 def head(model: ServerModel, weights: Weights | None = None) -> Head:
@@ -35,10 +35,10 @@ def finished_head(model: ServerModel, name: str) -> Head:
     return built[name]
 
 
-def new_head(model: ServerModel, targets: NDArray[Any]) -> Weights:
-    """Return an untrained head that predicts the base rate of the targets (n, C)."""
-    built = head(model)
-    built.bias.copy_(objectives.base_logits(model.target.task, torch.tensor(targets)))
+def new_head(state: State) -> Weights:
+    """Return an untrained head that predicts the base rate of the training rows."""
+    built, targets = head(state.model), state.training.targets[state.training.is_train]
+    built.bias.copy_(objectives.base_logits(state.model.target.task, torch.tensor(targets)))
     return weights_of(built)
 
 
@@ -71,8 +71,9 @@ def by_slot(model: ServerModel, values: Tensor) -> Tensor:
     return values.new_zeros(len(values), len(model.leads())).index_add(1, _slots(model), values)
 
 
-def joined(model: ServerModel, rows: HeldRows, values: ByParty) -> Tensor:
-    """Add up, by slot, what the parties sent of their features in their rows: (n, S)."""
+def joined(state: State, values: ByParty) -> Tensor:
+    """Add up, by slot, what the parties sent of their features in the explained rows: (n, S)."""
+    model, rows = state.model, state.explained
     parts = [whole(rows, p, values.get(p), len(model.positions(p))) for p in model.parties]
     return by_slot(model, torch.cat(parts, 1))
 

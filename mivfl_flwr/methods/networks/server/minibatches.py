@@ -67,19 +67,18 @@ def batch_size(training: TrainingSet) -> int:
     return min(BATCH, int(training.is_train.sum()))
 
 
-def draw(
-    training: TrainingSet, seed: int, stage: str, step: int, *, validate: bool = False
-) -> NDArray[np.int64]:
-    """Return a step's training rows, followed on request by all validation rows."""
-    random = generator(seed, stage, step)
-    rows = random.choice(np.flatnonzero(training.is_train), batch_size(training), replace=False)
-    return np.concatenate([rows, np.flatnonzero(~training.is_train)]) if validate else rows
+def draw(state: State, stage: str, step: int, *, validate: bool = False) -> NDArray[np.int64]:
+    """Return a step's training rows.
 
-
-def validates(training: TrainingSet, step: int, steps: int) -> bool:
-    """Whether validation rows ride along in this step: about every two passes, and last."""
-    interval = min(LONGEST_INTERVAL, max(5, 2 * int(training.is_train.sum()) // BATCH))
-    return (step + 1) % interval == 0 or step + 1 == steps
+    With `validate`, all validation rows follow them about every two passes, and in the last step.
+    """
+    training, settings = state.training, state.model.settings
+    random, taught = generator(settings.seed, stage, step), np.flatnonzero(training.is_train)
+    rows = random.choice(taught, batch_size(training), replace=False)
+    interval = min(LONGEST_INTERVAL, max(5, 2 * len(taught) // BATCH))
+    if validate and ((step + 1) % interval == 0 or step + 1 == settings.steps):
+        return np.concatenate([rows, np.flatnonzero(~training.is_train)])
+    return rows
 
 
 def rate(step: int, steps: int) -> float:

@@ -52,9 +52,7 @@ class SelectAdverse(NetworkStage[m.Scores]):
         expect_scores(state.model, party, reply, state.explained.count(party), signed=True)
 
     def absorb(self, state: State, replies: Mapping[str, m.Scores]) -> bool:
-        effects = joining.joined(
-            state.model, state.explained, {p: r.scores for p, r in replies.items()}
-        )
+        effects = joining.joined(state, {p: r.scores for p, r in replies.items()})
         slots = top_k(effects, most_reasons(state))
         state.explained.adverse = cite(slots.numpy(), effects.gather(1, slots).numpy())
         return True

@@ -178,20 +178,13 @@ def _aggregate(
 ) -> Tensor:
     """Fit a predictor's head to new outputs, and return its logits (n, C)."""
     fit, task, rows = training.fits[name], model.target.task, training.is_train
-    head, thinned = (
-        joining.head(model, fit.head),
-        joining.thin(joining.in_order(model, outputs), seen),
-    )
+    head = joining.head(model, fit.head)
+    thinned = joining.thin(joining.in_order(model, outputs), seen)
+    taught = [h[rows] for h in thinned]
     weights = None if training.weights is None else torch.tensor(training.weights[rows])
-    taught = heads.TaughtRows(
-        task, [h[rows] for h in thinned], torch.tensor(training.targets[rows]), weights
-    )
     if fit.fresh:
-        head.standardise(taught.outputs)
-    if model.embedding:
-        heads.fit_interaction(head, taught)
-    if model.for_absence:
-        heads.fit_stand_ins(head, taught)
+        head.standardise(taught)
+    heads.fit(head, task, taught, torch.tensor(training.targets[rows]), weights)
     with torch.no_grad():
         logits: Tensor = head(thinned)
         shift = training.intercept(task, logits.numpy())

@@ -34,10 +34,7 @@ class PlayGame(mini.MiniBatches):
     def enter(self, state: State) -> None:
         source = m.ALL if state.model.settings.warm_start else None
         heads = {
-            n: state.model.heads[source]
-            if source
-            else joining.new_head(state.model, state.training.targets[state.training.is_train])
-            for n in PREDICTORS
+            n: state.model.heads[source] if source else joining.new_head(state) for n in PREDICTORS
         }
         state.training.descent = Descent(networks=heads)
         state.notify(m.Build(network=m.EXPLAINER))
@@ -48,14 +45,7 @@ class PlayGame(mini.MiniBatches):
         return 2 * state.model.settings.steps
 
     def rows(self, state: State) -> NDArray[np.int64]:
-        step = state.round // 2
-        return mini.draw(
-            state.training,
-            state.model.settings.seed,
-            "game",
-            step,
-            validate=mini.validates(state.training, step, state.model.settings.steps),
-        )
+        return mini.draw(state, "game", state.round // 2, validate=True)
 
     def networks(self, state: State) -> list[str]:
         return [*PREDICTORS] if state.round % 2 else [m.EXPLAINER]
@@ -95,12 +85,9 @@ class PlayGame(mini.MiniBatches):
     def _learn(self, state: State, replies: Mapping[str, m.Activations]) -> None:
         model, descent, size = state.model, state.training.descent, mini.batch_size(state.training)
         task, settings = model.target.task, model.settings
-        local = [
-            importance.requires_grad_()
-            for importance in joining.in_order(state.model, descent.local)
-        ]
+        local = [own.requires_grad_() for own in joining.in_order(model, descent.local)]
         rows, masks = self.rows(state), self.masks(state, local)
-        batch, targets = state.training.among(rows), state.training.targets[rows]
+        batch, targets = state.training.among(rows), torch.tensor(state.training.targets[rows])
         heads = {name: joining.head(model, descent.networks[name]) for name in PREDICTORS}
         losses: dict[str, tuple[Tensor, Sequence[Tensor]]] = {}
         held_out = {}
@@ -110,12 +97,9 @@ class PlayGame(mini.MiniBatches):
                 state.model, {p: batch.spread(p, r.slopes[name]) for p, r in replies.items()}
             )
             logits = head([*map(_tied, outputs, slopes, masks.values())])
-            losses[name] = (
-                objectives.loss(task, logits[:size], torch.tensor(targets[:size])),
-                outputs,
-            )
+            losses[name] = objectives.loss(task, logits[:size], targets[:size]), outputs
             if len(targets) > size:
-                held_out[name] = objectives.loss(task, logits[size:], torch.tensor(targets[size:]))
+                held_out[name] = objectives.loss(task, logits[size:], targets[size:])
         if held_out:
             self._validate(state, held_out)
         selected, unselected = (losses[name][0] for name in PREDICTORS)
@@ -126,7 +110,7 @@ class PlayGame(mini.MiniBatches):
         rate = mini.rate(state.round // 2, settings.steps)
         mini.send_back(state.training, self._with(state, masks), losses, rate)
         for name, head in heads.items():
-            mini.descend(state.training.descent, name, head, losses[name][0], rate)
+            mini.descend(descent, name, head, losses[name][0], rate)
 
     def _validate(self, state: State, held_out: Mapping[str, Tensor]) -> None:
         state.training.improved(m.UNSELECTED, held_out[m.UNSELECTED].item())

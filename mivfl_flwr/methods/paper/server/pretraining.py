@@ -22,26 +22,14 @@ class Pretrain(mini.MiniBatches):
     title = "Pre-training on all columns"
 
     def enter(self, state: State) -> None:
-        state.training.descent = Descent(
-            networks={
-                m.ALL: joining.new_head(
-                    state.model, state.training.targets[state.training.is_train]
-                )
-            }
-        )
+        state.training.descent = Descent(networks={m.ALL: joining.new_head(state)})
         state.notify(m.Build(network=m.ALL))
 
     def rounds(self, state: State) -> int:
         return state.model.settings.steps
 
     def rows(self, state: State) -> NDArray[np.int64]:
-        return mini.draw(
-            state.training,
-            state.model.settings.seed,
-            "pretrain",
-            state.round,
-            validate=mini.validates(state.training, state.round, state.model.settings.steps),
-        )
+        return mini.draw(state, "pretrain", state.round, validate=True)
 
     def networks(self, state: State) -> list[str]:
         return [m.ALL]
