@@ -1,7 +1,9 @@
 """Addresses, for the programs that listen on one."""
 
 import ipaddress
+import os
 import socket
+from contextlib import suppress
 
 from mivfl_flwr.errors import MIVFLError
 
@@ -26,3 +28,15 @@ def listen(host: str, port: int) -> socket.socket:
         raise MIVFLError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
         ) from None
+
+
+def listens(host: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((host, port)):
+        return True
+    return False
+
+
+def bypass_proxy(host: str) -> None:
+    """Keep a proxy from seeing what this process and its children send to a host."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    os.environ["no_proxy"] = f"{exempt},{host}"

@@ -43,9 +43,7 @@ def init(folder: Path) -> None:
         (draft / "README.md").write_text(README.format(name=name), encoding="utf-8")
 
 
-def write_project(
-    folder: Path, name: str, config: Mapping[str, Any], components: Mapping[str, str] = OURS
-) -> None:
+def write_project(folder: Path, name: str, config: Mapping[str, Any]) -> None:
     """Write an app's `pyproject.toml`. Users' text stays TOML text."""
     project = {
         "name": name,
@@ -54,10 +52,7 @@ def write_project(
         "license": "Apache-2.0",
         "dependencies": [],  # Flower would fetch "mivfl-flwr" from an index, where it is not ours
     }
-    app = {
-        "publisher": "mivfl",
-        "components": components,
-        "config": config,
-    }
+    app = {"publisher": "mivfl", "components": OURS, "config": config}
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
+    folder.mkdir(exist_ok=True)
     (folder / "pyproject.toml").write_text(text, encoding="utf-8")

@@ -32,7 +32,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.network import is_loopback, listen
+from mivfl_flwr.network import bypass_proxy, is_loopback, listen
 
 LOOPBACK, CONTROL_PORT = "127.0.0.1", 9093
 FLEET_PATHS = frozenset(route.path for route in fleet.routes if isinstance(route, Route))
@@ -46,8 +46,7 @@ def run(arguments: Sequence[str]) -> None:
     # Its own apps call it on loopback, for which a real certificate is not valid.
     own = replace(config, host=LOOPBACK, port=control_port, certificates=None, ssl_ca_certfile=None)
     os.environ.pop(FLWR_INTERNAL_GRPC_CONTROL_API, None)  # which would open a third port
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    os.environ["no_proxy"] = f"{exempt},{LOOPBACK}"  # or a proxy would see the messages
+    bypass_proxy(LOOPBACK)
     app = create_app(own, SuperLinkLifespan)
     common = {"access_log": False, "timeout_graceful_shutdown": GRACE, "proxy_headers": False}
     for_parties = uvicorn.Config(

@@ -83,10 +83,26 @@ class PartyClient(NumPyClient):
         )
 
     def check(self) -> None:
-        """Read the data, and raise any error that would stop a run. Nothing is sent."""
-        from mivfl_flwr.party import readiness  # it imports pandas and torch
+        """Read the data, and raise any error that would stop a run. Nothing is sent.
 
-        readiness.check(self._party)
+        A fault in a further data set, which may be yet to come, is only logged.
+        """
+        from mivfl_flwr.party.data.opening import open_data  # it imports pandas
+
+        party, policy = self._party, self._party.policy
+        if "train" in policy.actions:
+            folders.check_writable(party.state_dir)
+        if policy.log:
+            disclosure.log_at(policy.log).check()
+        for name, source in party.sources.items():
+            try:
+                rows = len(open_data(source, party.id_column, party.reading, policy).ids())
+            except MIVFLError as error:
+                if name is None:
+                    raise
+                logger.warning("Data set %r cannot be used yet: %s", name, error)
+            else:
+                logger.info("Party %r has %d rows in %s.", party.name, rows, name or "its data")
 
     def get_properties(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Say which party this is, and which version of the protocol it speaks."""

@@ -12,7 +12,7 @@ from mivfl_flwr.party.data.changes import FEWEST_CHECKED
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.encoders.columns import Encoder
-from simulations.audit import labels, views
+from simulations.audit import views
 from simulations.audit.inference import Attacked, Matrix, informed_guess
 from simulations.audit.recording import Recording, policy_of
 from simulations.audit.sums import Sums, retrainings
@@ -67,10 +67,8 @@ class Organisations:
                     yield self._attack(attacker, party, encoder, secret.at(held), floor, seen)
 
     def _by_label_holder(self, party: str) -> Iterator[Attack]:
-        attacker, taught = (
-            self.own or COORDINATOR,
-            views.server_in_training(self.run, party, self.own),
-        )
+        attacker = self.own or COORDINATOR
+        taught = views.server_in_training(self.run, party, self.own)
         all_told = np.hstack([taught, views.server_in_explaining(self.run, party)])
         seen, drift = {"training": taught, "explaining": all_told}, self._drift(party)
         nothing = taught[:, :0]
@@ -88,7 +86,8 @@ class Organisations:
         also learnt from the labels of other people, and what lies over it is about the person.
         """
         run, target = self.run, self.run.state.model.target
-        guesses, all_truth = {"training": labels.guesses(run, party)}, run.targets(run.everyone.ids)
+        guesses = {"training": views.label_guesses(run, party)}
+        all_truth = run.targets(run.everyone.ids)
         truth = all_truth[run.rows]
         if sums := self._sums.get(party):
             guesses = {"training": [sums.labels()]}

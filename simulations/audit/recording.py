@@ -16,7 +16,7 @@ from mivfl_flwr.config.files import LABELS, FileOptions
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io import folders
 from mivfl_flwr.local import direct
-from mivfl_flwr.party.client import PartyClient
+from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.data.opening import open_data
 from mivfl_flwr.party.model import PartyModel
@@ -80,9 +80,8 @@ class Recording:
     @cached_property
     def rows(self) -> NDArray[np.int64]:
         """Their places among the prepared rows, in a random order."""
-        return generator("audit").permutation(np.flatnonzero(self.state.training.is_train))[
-            :MOST_ROWS
-        ]
+        taught = np.flatnonzero(self.state.training.is_train)
+        return generator("audit").permutation(taught)[:MOST_ROWS]
 
     @cached_property
     def sample(self) -> HeldRows:
@@ -117,27 +116,17 @@ class Recording:
     def explained(self) -> tuple[State, Recorder, NDArray[np.int64]]:
         """The job that explains them, its messages, and their places among its rows."""
         job, clients = Explaining(self.state.model, self.sample.ids, None), {}
+        any_rows = {"actions": ("explain",), "plain_ids": True, "log": None}
+        any_rows |= {"min_scored": 0, "max_scored": None}
         with tempfile.TemporaryDirectory(prefix="mivfl-") as copy:
             shutil.copytree(self.run / "model", Path(copy, "model"))
             for party, source in zip(self.config.parties, self.config.data, strict=True):
-                own, home = self.config.file(party), folders.party_folder(Path(copy), party)
-                any_rows = {"actions": ("explain",), "plain_ids": True, "log": None}
-                any_rows |= {"min_scored": 0, "max_scored": None}
-                clients[party] = PartyClient(
-                    party,
-                    source,
-                    home,
-                    id_column=own.id,
-                    reading=own.reading,
-                    network=own.network,
-                    policy=policy_of(own).model_copy(update=any_rows),
-                )
+                policy = policy_of(own := self.config.file(party)).model_copy(update=any_rows)
+                own = own.model_copy(update={"policy": None})
+                clients[party] = simulated_party(party, source, Path(copy), own, policy=policy)
             job.run(tap := Recorder(direct(clients)))
-        return (
-            job.state,
-            tap,
-            pd.Index(job.state.explained.ids).get_indexer(pd.Index(self.sample.ids)),
-        )
+        places = pd.Index(job.state.explained.ids).get_indexer(pd.Index(self.sample.ids))
+        return job.state, tap, places
 
     def targets(self, ids: list[str]) -> Matrix:
         return self.state.model.target.encode(self.labels.of(ids)).astype(float)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.crypto import masks
 from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.methods.scorecard.party.reasons import cell_points
+from mivfl_flwr.models import links
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
@@ -117,6 +118,26 @@ def party_told(run: Recording, party: str) -> Matrix:
     later = [part for request in asked for part in _by_row(request, len(ids))]
     later += [np.isin(ids, r.ids)[:, None] * 1.0 for r in asked if isinstance(r, m.GetShortfalls)]
     return np.hstack([taught, *(state.explained.spread(party, p, np.nan)[order] for p in later)])
+
+
+def label_guesses(run: Recording, party: str) -> list[Matrix]:
+    """A party's guesses at the attacked rows' targets (n, C), under `fast` or `paper`."""
+    model, training = run.state.model, run.state.training
+    task, epsilon = model.target.task, model.settings.label_epsilon
+    told, prior, gradients = np.zeros((3, training.count(party), model.target.logits))
+    for request, _ in run.tap.of(party, m.Train):
+        told[request.rows] = request.targets
+        if (part := request.predictors.get(m.ALL)) and part.feedback:
+            prior[request.rows] = part.feedback.logits
+    for batch, _ in run.tap.of(party, m.Propagate):
+        if batch.backward and m.ALL in batch.backward.gradients:
+            rows, own = batch.backward.batch.rows, batch.backward.gradients[m.ALL]
+            gradients[rows] = np.where(gradients[rows], gradients[rows], own[:, : told.shape[1]])
+    found = [told, -gradients]  # a gradient is the prediction less the label
+    if isinstance(epsilon, float) and task != "regression":
+        lean = 2 * (told > 0.5) - 1 if task == "binary" else told > 0.5
+        found.append(links.expectation(task, prior + epsilon * lean))
+    return [training.spread(party, guess)[run.rows] for guess in found if np.ptp(guess)]
 
 
 def _by_row(message: Any, count: int) -> Iterable[Matrix]:

@@ -16,7 +16,6 @@ from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
 from mivfl_flwr.io.results import read_metrics
 from mivfl_flwr.io.tables.writing import write_csv
-from mivfl_flwr.server.dispatch import job_for
 from mivfl_flwr.server.pipelines import Training
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
@@ -25,27 +24,18 @@ from simulations.experiments.lab import Figures, Lab, Trial
 from simulations.experiments.tables import ResultTable, means
 from simulations.scaffold import write_project
 
-BARE = {"serverapp": f"{__package__}.bare:server", "clientapp": f"{__package__}.bare:client"}
-PLAIN, WARM = ("flower-supernode",), ("mivfl", "node")
+NODES = {"plain": ("flower-supernode",), "warm": ("mivfl", "node")}
 IDS, PARTIES = 100_000, 3
 
 
 @dataclass(frozen=True)
 class DeployedTrial(Trial):
-    @property
-    def guide(self) -> None:
-        return None
-
-    def load(self, lab: Lab) -> None:
-        """The data is bundled, or generated."""
-
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         with tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as temporary:
             home, (labels, tables) = Path(temporary), demo_tables(2)
             files = {name: home / f"{name}.csv" for name in ("a", "b")}
-            for table, file in zip(
-                [labels, *tables], [home / "y.csv", *files.values()], strict=True
-            ):
+            write_csv(labels, home / "y.csv")
+            for table, file in zip(tables, files.values(), strict=True):
                 write_csv(table, file)
             config = RunConfig(
                 labels=home / "y.csv",
@@ -55,30 +45,14 @@ class DeployedTrial(Trial):
                 overwrite=True,
                 settings=Settings(rounds=1 if lab.quick else 4, alignment="psi"),
             )
-            simulated = config.model_copy(update={"data": [*files.values()]})
-            local.run(job := job_for(simulated), simulated, home / "local", None)
-            trips, computing = job.state.round_trips, job.state.seconds
-            for app in ("ours", "bare"):
-                (home / app).mkdir()
-            write_project(home / "ours", "ours", config.flat())
-            bare = {"nodes": len(files), "trips": trips, "out": str(home / "seconds")}
-            write_project(home / "bare", "bare", bare, BARE)
-            with _deployment(home, files, PLAIN) as environment:
-                for app in ("bare", "ours"):
-                    flwr_run(home / app, environment, None)
-            least = float((home / "seconds").read_text())
-            plain = read_metrics(home / "run")["seconds"]
-            with _deployment(home, files, WARM) as environment:
-                flwr_run(home / "ours", environment, None)
-            warm = read_metrics(home / "run")["seconds"]
-        return {
-            "bare": least / trips,
-            "ours": plain / trips,
-            "less": (plain - computing) / trips,
-            "ratio": (plain - computing) / least,
-            "warm": warm / trips,
-            "share": warm / plain,
-        }
+            write_project(app := home / "app", "deployed", config.flat())
+            figures = {}
+            for name, program in NODES.items():
+                with _deployment(home, files, program) as environment:
+                    flwr_run(app, environment, None)
+                metrics = read_metrics(home / "run")
+                figures[name] = metrics["seconds"] / metrics["round_trips"]
+        return figures | {"share": figures["warm"] / figures["plain"]}
 
 
 @contextmanager
@@ -105,7 +79,7 @@ def _deployment(
 
 
 @dataclass(frozen=True)
-class IntersectionTrial(DeployedTrial):
+class IntersectionTrial(Trial):
     """The time of a private set intersection with three parties, one after another."""
 
     def run(self, lab: Lab, guidance: Figures) -> Figures:
@@ -125,12 +99,9 @@ class IntersectionTrial(DeployedTrial):
 def outputs(lab: Lab) -> list[ResultTable]:
     trips, intersection = [DeployedTrial("demo", 0)], [IntersectionTrial("generated", 0)]
     rows = {
-        "a round trip of a ClientApp that only imports torch": means(trips, ["bare"]),
-        "a round trip of ours, on a plain SuperNode": means(trips, ["ours"]),
-        "the same, less what the local engine takes": means(trips, ["less"]),
-        "that as a multiple of the first": means(trips, ["ratio"]),
+        "a round trip on a plain SuperNode": means(trips, ["plain"]),
         "a round trip on `mivfl node`": means(trips, ["warm"]),
-        "that as a share of ours on a plain SuperNode": means(trips, ["share"]),
+        "that as a share of the first": means(trips, ["share"]),
         f"intersecting {IDS:,} IDs, at each of three parties": means(intersection, ["party"]),
         "the same, at the server": means(intersection, ["server"]),
     }

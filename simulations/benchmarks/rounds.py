@@ -65,18 +65,16 @@ def _curve(data: VerticalData, **settings: Any) -> Iterator[Point]:
     job, tables = federated.training(data, **settings), federated.tables(data)
     datasets, state, looks = {p: TableData(t, "id") for p, t in tables.items()}, job.state, 0
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-        exchange = direct(federated.clients(tables, Path(folder)))
+        exchange = direct(federated.clients(tables, folder))
         while state.stage <= TRAINING:
             job.step(exchange)
-            if looks == (looks := len(state.training.losses.get(ALL, ()))) or state.training.stale(
-                ALL
-            ):
+            earlier, looks = looks, len(state.training.losses.get(ALL, ()))
+            if looks == earlier or state.training.stale(ALL):
                 continue
             outputs, ids = [], state.explained.ids
             for party, own in datasets.items():
-                snapshot = PartyState(
-                    party_folder(Path(folder), party), state.model.id, party
-                ).before(state.step)
+                stored = PartyState(party_folder(Path(folder), party), state.model.id, party)
+                snapshot = stored.before(state.step)
                 learner = learner_class(state.model.settings.method)()
                 learner.finish(state.notices[party], snapshot)  # which keeps this round
                 builder = learner.builder(snapshot.best)

@@ -31,13 +31,6 @@ class ScaleTrial(Trial):
     classes: int = 2
     method: str = "scorecard"
 
-    @property
-    def guide(self) -> None:
-        return None
-
-    def load(self, lab: Lab) -> None:
-        """The data is generated."""
-
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         small = replace(self, rows=self.rows // 50) if lab.quick else self
         with tempfile.TemporaryDirectory(prefix="mivfl-") as temporary:

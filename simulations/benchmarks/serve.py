@@ -46,13 +46,6 @@ class ServeTrial(Trial):
     rows: int = ROWS
     loaded: bool = False  # whether many clients then ask at once, while a party is killed
 
-    @property
-    def guide(self) -> None:
-        return None
-
-    def load(self, lab: Lab) -> None:
-        """The data is generated."""
-
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         less = 25 if lab.quick else 1
         with tempfile.TemporaryDirectory(prefix="mivfl-") as temporary:

@@ -88,12 +88,8 @@ def boosting(pool: Pool) -> Scores:
     else:  # Its default stops early only on large tables, and overfits small ones.
         enough = bool(np.bincount(y[~test]).min() >= 10)
         model = ensemble.HistGradientBoostingClassifier(**options, early_stopping=enough)
-    return _score(
-        pool,
-        model.fit(x[~test], y[~test], None if pool.weights is None else pool.weights[~test]),
-        x,
-        TEST,
-    )
+    model.fit(x[~test], y[~test], None if pool.weights is None else pool.weights[~test])
+    return _score(pool, model, x, TEST)
 
 
 def isi(pool: Pool) -> Interpretation:

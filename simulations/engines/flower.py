@@ -32,8 +32,7 @@ def run(config: RunConfig, folder: Path, resources: Resources, report: OnProgres
     settings = config.settings.model_copy(update={"label_secret": config.settings.secret_file})
     config = config.model_copy(update={"out": folder / "run", "settings": settings})
     with tempfile.TemporaryDirectory(prefix="mivfl-", ignore_cleanup_errors=True) as temporary:
-        (app := Path(temporary, "app")).mkdir()
-        write_project(app, "mivfl-run", config.flat())
+        write_project(app := Path(temporary, "app"), "mivfl-run", config.flat())
         with superlink(Path(temporary), resources.ray_address) as environment:
             federation = (
                 f"num-supernodes={len(config.parties)} client-resources-num-cpus={resources.cpus} "

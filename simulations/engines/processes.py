@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.network import listens
 from mivfl_flwr.tether import tethered
 
 STARTUP_SECONDS, GRACE_SECONDS = 120, 15
@@ -54,7 +55,7 @@ def serving(
 def wait_for(process: "subprocess.Popen[str]", port: int, log: Path) -> None:
     """Wait until a server listens on a loopback port, or raise the end of its log."""
     deadline = time.monotonic() + STARTUP_SECONDS
-    while not _listening(port):
+    while not listens("127.0.0.1", port):
         if process.poll() is not None or time.monotonic() > deadline:
             raise MIVFLError(f"A server did not start:\n{log.read_text()[-1000:]}")
         time.sleep(0.1)
@@ -86,8 +87,3 @@ def _with_descendants(processes: Collection[psutil.Process]) -> set[psutil.Proce
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
-
-
-def _listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

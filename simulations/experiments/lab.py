@@ -28,13 +28,13 @@ class Trial(ABC):
     seed: int
 
     @property
-    @abstractmethod
     def guide(self) -> "Trial | None":
         """The trial whose figures this one needs, if any."""
+        return None
 
-    @abstractmethod
     def load(self, lab: "Lab") -> Any:
-        """Return the data, fetching it if need be."""
+        """Return the data, fetching it if need be. A trial that generates its own has none."""
+        return None
 
     @abstractmethod
     def run(self, lab: "Lab", guidance: Figures) -> Figures:

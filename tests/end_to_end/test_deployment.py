@@ -19,7 +19,7 @@ from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started
 from simulations.scaffold import OURS, write_project
 from tests.serving.answers import assert_as_explained
-from tests.support import ANY_METHOD, ROOT, lenders, same_output
+from tests.support import ROOT, lenders, same_output
 
 pytestmark = pytest.mark.flower
 
@@ -50,18 +50,20 @@ def example(tmp_path_factory):
         yield process, folder / "out", [*labels, *parties]
 
 
-def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(tmp_path, command):
+def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(
+    tmp_path, command, monkeypatch
+):
+    """With a scorecard, for whose messages a plain SuperNode's new processes import no torch."""
     federation, programs = lenders(), {"bank": ["flower-supernode"], "telco": ["mivfl", "node"]}
     del federation.tables["bureau"]
     labels, parties = federation.write(tmp_path)
     run = tmp_path / "run"
-    assert command("train", *labels, *parties, *FLAGS, "--out", run)[0] == 0
+    assert command("train", *labels, *parties, "--out", run)[0] == 0
     config = RunConfig(
         action="explain", model=run, ids=run / "predictions.csv", out=tmp_path / "explained"
     )
-    (tmp_path / "policy.toml").write_text(ANY_METHOD)
-    (app := tmp_path / "app").mkdir()
-    write_project(app, "shipped", config.flat(), {**OURS, "clientapp": "shipped:app"})
+    monkeypatch.setitem(OURS, "clientapp", "shipped:app")
+    write_project(app := tmp_path / "app", "shipped", config.flat())
     (app / "shipped.py").write_text(BUNDLE)
 
     environment, port = offline_environment(tmp_path), free_port()
@@ -73,7 +75,6 @@ def test_a_bundles_code_runs_on_a_plain_supernode_and_not_behind_mivfl_node(tmp_
             (home := tmp_path / party).mkdir()
             own = {
                 "party": party,
-                "policy": str(tmp_path / "policy.toml"),
                 "data": f"{home}.csv",
                 "state-dir": f"{run}/model/parties/{party}",
             }

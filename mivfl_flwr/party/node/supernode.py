@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.network import listen
+from mivfl_flwr.network import bypass_proxy, listen, listens
 from mivfl_flwr.party.node.runtime import RuntimeAPI, supernode_command, supernode_parser
 
 GRACE = 10  # seconds for the SuperNode to sign off at the SuperLink
@@ -39,13 +38,13 @@ def parse_flags(arguments: Sequence[str]) -> Namespace:
 def supernode(arguments: Sequence[str]) -> Iterator[tuple["subprocess.Popen[bytes]", RuntimeAPI]]:
     """Yield the SuperNode's process and its API. It ends with the block, or with this process."""
     flags = parse_flags(arguments)
-    host, port = LOOPBACK.get(flags.host, flags.host), _free_port(flags.host, flags.port)
+    with listen(flags.host, flags.port) as free:  # a taken port would be another SuperNode's
+        host, port = LOOPBACK.get(flags.host, flags.host), free.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="mivfl-") as private:
         if not (given := flags.superexec_auth_secret_file):
             Path(private, "secret").write_bytes(secrets.token_bytes(32))
         secret = Path(given or Path(private, "secret")).expanduser()
-        exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-        os.environ["no_proxy"] = f"{exempt},{host}"  # or a proxy would see the tasks
+        bypass_proxy(host)
         api = RuntimeAPI(
             f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
             flags.ssl_ca_certfile and Path(flags.ssl_ca_certfile),
@@ -59,7 +58,7 @@ def supernode(arguments: Sequence[str]) -> Iterator[tuple["subprocess.Popen[byte
             command, stdin=subprocess.PIPE, env=NO_CALLS_HOME | os.environ, start_new_session=True
         )
         try:
-            while process.poll() is None and not _listens(host, port):
+            while process.poll() is None and not listens(host, port):
                 time.sleep(0.1)
             Path(private, "secret").unlink(missing_ok=True)  # a kill would leave it behind
             yield process, api
@@ -67,15 +66,3 @@ def supernode(arguments: Sequence[str]) -> Iterator[tuple["subprocess.Popen[byte
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=GRACE)  # which closes its input
             process.kill()
-
-
-def _free_port(host: str, port: int) -> int:
-    """Refuse a port that is taken: the tasks there would be another SuperNode's."""
-    with listen(host, port) as server:
-        return int(server.getsockname()[1])
-
-
-def _listens(host: str, port: int) -> bool:
-    with suppress(OSError), socket.create_connection((host, port)):
-        return True
-    return False

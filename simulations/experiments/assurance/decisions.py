@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 
 from mivfl_flwr import Settings
 from mivfl_flwr.io.results import Results
-from mivfl_flwr.local import direct
 from mivfl_flwr.seeds import generator
 from mivfl_flwr.server.pipelines import Explaining
 from simulations.experiments.lab import Figures, Lab
@@ -32,11 +30,9 @@ class LendingTrial(VerticalTrial):
 
             def explain(tables: Mapping[str, pd.DataFrame], ids: Any, **how: Any) -> Results:
                 later = Explaining(job.state.model, ids, K, settings=Settings(strict=False), **how)
-                later.run(direct(federated.clients(tables, Path(folder))))
-                return later.results()
+                return federated.finish(later, tables, folder)
 
-            job.run(direct(federated.clients(held, Path(folder))))
-            complete = job.results()
+            complete = federated.finish(job, held, folder)
             risk = complete.predictions.set_index("id")["p_1"]
             riskiest = risk.nlargest(round(RISKIEST * len(risk)))
             figures = {"risk": riskiest.mean()}
@@ -49,13 +45,13 @@ class LendingTrial(VerticalTrial):
             # The party with the largest share of the reasons loses rows.
             party = str(complete.explanations.groupby("party")["importance"].sum().idxmax())
             gone = generator(self.seed, "removed").random(len(data.labels)) < REMOVED
-            patchy = federated.training(data, absent="score", **settings)
-            patchy.run(direct(federated.clients(held | {party: held[party][~gone]}, Path(folder))))
+            job = federated.training(data, absent="score", **settings)
+            patchy = federated.finish(job, held | {party: held[party][~gone]}, folder)
         others = [
             hand for name, hand in zip(held, data.party_columns, strict=True) if name != party
         ]
         without = federated.train(replace(data, party_columns=others, k=K), None, **settings)
-        runs = {"complete": complete, "patchy": patchy.results(), "without": without}
+        runs = {"complete": complete, "patchy": patchy, "without": without}
         for name, results in runs.items():
             rows, risks = results.predictions["id"].astype(int), results.predictions["p_1"]
             figures[f"{name}.scored"] = risks.count() / len(risk)

@@ -2,7 +2,6 @@
 
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ class JudgeTrial(VerticalTrial):
         data = self.load(lab)
         job = federated.training(data, **self.chosen(lab))
         with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-            job.run(exchange := direct(federated.clients(federated.tables(data), Path(folder))))
+            job.run(exchange := direct(federated.clients(federated.tables(data), folder)))
             model, rows = job.state.model, np.array(job.state.explained.ids, int)
             values = _shap_values(data, rows, self.seed)[[c.name for c in model.columns]]
             mask = top_k_mask(
@@ -47,7 +46,6 @@ class JudgeTrial(VerticalTrial):
             "shap": scoring.score(model.target, logits, truth)["log_loss"],
             "low": low,
             "high": high,
-            "round_trips": metrics["round_trips"],
         }
 
 

@@ -3,17 +3,12 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from mivfl_flwr import PartyClient, Reading, Settings
-from mivfl_flwr.io.results import Results
-from mivfl_flwr.local import direct
-from mivfl_flwr.party.policy import SIMULATED
+from mivfl_flwr import Settings
 from mivfl_flwr.seeds import generator
-from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.pipelines import Explaining, Training
 from simulations.datasets.vertical import VerticalData, deal
 from simulations.experiments.lab import Figures, Lab
@@ -35,18 +30,16 @@ class NoticeTrial(VerticalTrial):
         data = _with_noise(self.load(lab), self.seed)
         held, labels = federated.tables(data), federated.label_table(data)
         chosen = self.chosen(lab) | {"k": 4, "cutoff_share": 0.2, "judge": False}
-        with tempfile.TemporaryDirectory(prefix="mivfl-") as temporary:
-            folder = Path(temporary)
-            job = Training(labels, "label", held, "id", Settings(**chosen))
-            first = self._finish(job, held, folder)
-            tested, later = first.predictions["id"], _with_more_arrears(held)
+        rising = ARREARS if self.rising else ()
+        with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
+            job = federated.training(data, **chosen)
+            first = federated.finish(job, held, folder, rising)
+            tested = first.predictions["id"]
             shifted = Explaining(job.state.model, tested, None, settings=Settings(strict=False))
-            worse = self._finish(shifted, later, folder)
-            again = Training(
-                _resampled(labels, tested, self.seed),
-                *("label", held, "id", Settings(**chosen, split_column="split")),
-            )
-            second = self._finish(again, held, folder)
+            worse = federated.finish(shifted, _with_more_arrears(held), folder, rising)
+            labels = _resampled(labels, tested, self.seed)
+            again = Training(labels, "label", held, "id", Settings(**chosen, split_column="split"))
+            second = federated.finish(again, held, folder, rising)
         assert first.notices is not None
         assert second.notices is not None
         notices, flagged = first.notices, first.predictions["flagged"].sum()
@@ -64,20 +57,6 @@ class NoticeTrial(VerticalTrial):
             "same": 100 * len(same) / len(first.explanations),
             "same_notices": _kept(notices, second.notices),
         }
-
-    def _finish(self, job: Job, held: Mapping[str, pd.DataFrame], folder: Path) -> Results:
-        clients = {
-            party: PartyClient(
-                party,
-                table,
-                folder / party,
-                reading=Reading(increasing=[c for c in ARREARS if self.rising and c in table]),
-                policy=SIMULATED,
-            )
-            for party, table in held.items()
-        }
-        job.run(direct(clients))
-        return job.results()
 
 
 def _with_noise(data: VerticalData, seed: int) -> VerticalData:

@@ -41,8 +41,6 @@ class PooledTrial(Trial):
 class Tuning(PooledTrial):
     """Choose hyperparameters on the first seed's training rows."""
 
-    guide = None
-
     def run(self, lab: Lab, guidance: Figures) -> Figures:
         data, candidates = _first(self.load(lab), TUNING_ROWS), METHODS[self.method].candidates()
         if lab.quick or len(candidates) == 1:

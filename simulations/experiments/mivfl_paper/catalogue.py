@@ -1,7 +1,6 @@
 """Each experiment, as the tables that it fills. "Published" columns quote the paper."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from simulations.experiments.lab import Seeds
@@ -19,11 +18,7 @@ def _runs(data: str, seeds: range, overlap: int = 0, **settings: Any) -> list[Ve
 
 
 def _pooled(data: str, seeds: range, kind: Any) -> list[VerticalTrial]:
-    return [replace(trial, kind=kind) for trial in _runs(data, seeds)]
-
-
-def _digits(figure: str) -> int:
-    return 1 if figure in ("fia", "rr") else 4
+    return [VerticalTrial(data, seed, kind) for seed in seeds]
 
 
 def table2(seeds: range) -> list[ResultTable]:
@@ -90,7 +85,7 @@ def _suppression(
             f"{title}: {NAMES[name]}",
             [*header, *rivals],
             {f"{data}, {overlap} shared": row(data, overlap, name) for data, overlap in table},
-            _digits(name),
+            1 if name in ("fia", "rr") else 4,
         )
         for name in next(iter(table.values()))
     ]

@@ -1,7 +1,7 @@
 """Run the product on an experiment's data, and measure what it selects."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,10 @@ import pandas as pd
 from mivfl_flwr import PartyClient, Settings
 from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.io.results import Results
-from mivfl_flwr.local import side_by_side
+from mivfl_flwr.local import direct, side_by_side
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.progress import OnProgress
+from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.pipelines import Training
 from simulations.datasets.vertical import VerticalData
@@ -41,9 +42,17 @@ def train(data: VerticalData, report: OnProgress | None = None, **settings: Any)
     job = training(data, **settings)
     with (
         tempfile.TemporaryDirectory(prefix="mivfl-") as folder,
-        side_by_side(clients(tables(data), Path(folder))) as exchange,
+        side_by_side(clients(tables(data), folder)) as exchange,
     ):
         job.run(exchange, report)
+    return job.results()
+
+
+def finish(
+    job: Job, held: Mapping[str, pd.DataFrame], folder: str, increasing: Sequence[str] = ()
+) -> Results:
+    """Run a job whose parties keep their models in `folder`, for later jobs to use."""
+    job.run(direct(clients(held, folder, increasing)))
     return job.results()
 
 
@@ -56,8 +65,14 @@ def tables(data: VerticalData) -> dict[str, pd.DataFrame]:
     }
 
 
-def clients(held: Mapping[str, pd.DataFrame], folder: Path) -> dict[str, PartyClient]:
-    return {name: simulated_party(name, t, folder, FileOptions()) for name, t in held.items()}
+def clients(
+    held: Mapping[str, pd.DataFrame], folder: str, increasing: Sequence[str] = ()
+) -> dict[str, PartyClient]:
+    made = {}
+    for name, table in held.items():
+        options = FileOptions.of({"increasing": [c for c in increasing if c in table]})
+        made[name] = simulated_party(name, table, Path(folder), options)
+    return made
 
 
 def training(data: VerticalData, **settings: Any) -> Training:
