@@ -1,24 +1,29 @@
 import gc
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import settings
+from nacl import bindings as sodium
 
 from mivfl.cli import main as cli
 from mivfl_flwr import Settings
 from simulations.engines.offline import OFFLINE
 from strategies import MIVFLStrategy
 from tests.grid import Clock
-from tests.support import ANY_METHOD, DEPLOYED, Federation, lenders
+from tests.support import ANY_METHOD, DEPLOYED, QUICK, Federation, lenders
 
 gc.set_threshold(50_000)  # as the command does
 os.environ.update(OFFLINE)
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests starve its workers)
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+# Most tests sketch the same columns, and hashing their bands to the curve is a pure function.
+for step in ("crypto_core_ed25519_from_uniform", "crypto_sign_ed25519_pk_to_curve25519"):
+    setattr(sodium, step, cache(getattr(sodium, step)))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -27,6 +32,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("flower"):
             item.add_marker(pytest.mark.xdist_group("links" if "deploy" in item.nodeid else "ray"))
+
+
+def pytest_collection_finish():
+    """Spare each later collection of garbage the objects of all the imported libraries."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +49,12 @@ def own_home(tmp_path_factory, monkeypatch):
 def settled_at_once(monkeypatch):
     """Spare the tests the wait for a file that they have just written."""
     monkeypatch.setattr("mivfl_flwr.io.sources.QUIET", 0)
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_the_disk(monkeypatch):
+    """Only a power cut would show the difference. test_storage.py checks what is synced."""
+    monkeypatch.setattr("os.fsync", lambda handle: None)
 
 
 @pytest.fixture
@@ -66,6 +82,12 @@ def trained(tmp_path_factory):
         standalone_mode=False,
     )
     return Trained(federation, labels, parties, run)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The results of the lenders' `QUICK` run on the local engine, which no test may change."""
+    return lenders().train(tmp_path_factory.mktemp("undisturbed"), **QUICK).results()
 
 
 @pytest.fixture

@@ -90,6 +90,7 @@ def test_every_row_of_an_experiment_fills_its_columns(name):
 
 def test_reproduce_writes_json_and_resumes(tmp_path, command, monkeypatch):
     monkeypatch.setattr("simulations.experiments.lab.Lab", lambda *given: Lab(*given[:3]))  # no Ray
+    monkeypatch.setattr("simulations.experiments.mivfl_paper.trials.QUICK_ROWS", 300)
     trials = [VerticalTrial("D1-2", seed, overlap=1) for seed in (0, 1)]
     table = ResultTable("Tiny", ["theirs", "ours"], {"RR": [28.5, Mean(trials, "rr")]}, 1)
     monkeypatch.setitem(EXPERIMENTS, "tiny", lambda seeds: [table])

@@ -54,12 +54,12 @@ def test_each_file_has_its_own_options_and_explaining_remembers_them(tmp_path, c
 
 
 def test_a_deployed_party_takes_its_options_from_its_node_config(
-    strategy, nodes, tmp_path, inside_a_run
+    strategy, nodes, undisturbed, inside_a_run
 ):
     telco = lenders().tables["telco"]
     telco.assign(sex=telco["plan"]).to_csv(nodes[0]["data"], sep="~", index=False)
     nodes[0] |= {"separator": "~", "drop": "sex"}
-    assert_same(strategy().start(Grid(nodes)), lenders().train(tmp_path, **QUICK).results())
+    assert_same(strategy().start(Grid(nodes)), undisturbed)
     nodes[0]["decimal"] = "point"
     with pytest.raises(MIVFLError, match=r"'telco': In its --node-config.*decimal"):
         strategy().start(Grid(nodes))

@@ -48,9 +48,8 @@ def test_test_rows_and_their_labels_do_not_shape_the_model(tmp_path, settings):
     assert not second.predictions.equals(first.predictions)
 
 
-def test_the_order_of_rows_does_not_matter(tmp_path):
+def test_the_order_of_rows_does_not_matter(tmp_path, undisturbed):
     federation = lenders()
-    undisturbed = federation.train(tmp_path, **QUICK).results()
     federation.labels = federation.labels[::-1]
     federation.tables = {name: table[::-1] for name, table in federation.tables.items()}
     assert_same(federation.train(tmp_path, **QUICK).results(), undisturbed)

@@ -27,7 +27,9 @@ from tests.support import ANY, DEPLOYED, QUICK, ROOT, assert_same, lenders, nois
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
 
-def test_apps_with_a_client_fn_are_parties_and_others_are_never_trained(strategy, tmp_path):
+def test_apps_with_a_client_fn_are_parties_and_others_are_never_trained(
+    strategy, tmp_path, undisturbed
+):
     class Stranger(NumPyClient):
         def fit(self, parameters, config):
             pytest.fail("a stranger was asked to train")
@@ -35,7 +37,7 @@ def test_apps_with_a_client_fn_are_parties_and_others_are_never_trained(strategy
     clients = [*lenders().clients(tmp_path).values(), Stranger()]
     apps = [ClientApp(lambda context: clients[context.node_id - 10].to_client()) for _ in clients]
     grid = Grid([{"app": app} for app in apps])
-    assert_same(strategy().start(grid), lenders().train(tmp_path, **QUICK).results())
+    assert_same(strategy().start(grid), undisturbed)
     assert grid.types(13) == ["train.mivfl", "get_properties"]
     with pytest.raises(MIVFLError, match="client_fn"):
         add_party(apps[0], lambda context: None)
@@ -64,7 +66,7 @@ def test_a_client_fn_whose_table_fails_to_load_sends_no_cell(strategy, tmp_path,
     assert "SECRET" in caplog.text
 
 
-def test_a_function_loads_a_table_only_in_the_steps_that_need_it(strategy, tmp_path):
+def test_a_function_loads_a_table_only_in_the_steps_that_need_it(strategy, tmp_path, undisturbed):
     federation, loads = lenders(), []
 
     def party(context):
@@ -75,7 +77,7 @@ def test_a_function_loads_a_table_only_in_the_steps_that_need_it(strategy, tmp_p
 
     add_party(app := ClientApp(), party)
     result = strategy().start(Grid([{"app": app, "party": name} for name in federation.tables]))
-    assert_same(result, federation.train(tmp_path, **QUICK).results())
+    assert_same(result, undisturbed)
     assert 0 < loads.count("bank") < result.metrics["round_trips"]
     with pytest.raises(MIVFLError, match="must return a table, not a str"):
         PartyClient("bank", lambda: "bank.csv", tmp_path).check()

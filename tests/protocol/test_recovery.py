@@ -102,9 +102,9 @@ def dying(grid, comes_back):
     return grid
 
 
-def test_a_party_comes_back_under_a_new_node_id(strategy, nodes, tmp_path):
+def test_a_party_comes_back_under_a_new_node_id(strategy, nodes, undisturbed):
     grid = dying(Grid(nodes), comes_back=True)
-    assert_same(strategy().start(grid), lenders().train(tmp_path, **QUICK).results())
+    assert_same(strategy().start(grid), undisturbed)
     assert grid.types(20) == ["train.mivfl"]
     assert not any(is_step(message, 20) for message in grid.sent)
 

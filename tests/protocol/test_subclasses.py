@@ -63,7 +63,7 @@ def test_noise_on_the_feedback_reaches_the_parties_and_is_not_redrawn(nodes):
     assert result.metrics["test"]["all_features"]["auroc"] > 0.7
 
 
-def test_new_messages_are_sent_and_a_reply_that_is_held_back_is_asked_for_again(nodes):
+def test_new_messages_are_sent_and_a_reply_that_is_held_back_is_asked_for_again(nodes, undisturbed):
     class Meddling(MIVFLStrategy):
         def configure_evaluate(self, *arguments):
             return [
@@ -78,10 +78,11 @@ def test_new_messages_are_sent_and_a_reply_that_is_held_back_is_asked_for_again(
             super().aggregate_evaluate(server_round, replies)
             return MetricRecord({"replies": len(replies)})
 
-    result, plain = run(Meddling, grid := Grid(nodes)), run(MIVFLStrategy, Grid(nodes))
-    assert_same(result, plain)
+    result = run(Meddling, grid := Grid(nodes))
+    assert_same(result, undisturbed)
     assert grid.sent[-1].metadata.ttl == 77
-    assert result.metrics["round_trips"] == plain.metrics["round_trips"] + 2  # and a roll call
+    trips = undisturbed.metrics["round_trips"]
+    assert result.metrics["round_trips"] == trips + 2  # and a roll call
     assert {metrics["replies"] for metrics in result.evaluate_metrics_clientapp.values()} == {3}
 
 
