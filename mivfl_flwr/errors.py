@@ -1,5 +1,7 @@
 """The errors that a user can act on."""
 
+REFUSAL = "Its policy (`"  # how every refusal by a party begins
+
 
 class MIVFLError(Exception):
     """A mistake in the input or a failure of the run, with its cause and remedy.

@@ -28,7 +28,7 @@ class RunConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
-    action: Literal["train", "explain", "dry-run"] = "train"
+    action: Literal["train", "explain", "dry-run", "worth", "what-if"] = "train"
     labels: Location | None = Field(None, repr=False)  # a URL may hold a password
     target: str | None = None
     id: str = DEFAULT_ID
@@ -83,14 +83,19 @@ class RunConfig(BaseModel):
         return bool(self.data) or self.is_demo
 
     @property
+    def scores(self) -> bool:
+        """Whether the run uses a saved model."""
+        return self.action in ("explain", "what-if")
+
+    @property
     def is_demo(self) -> bool:
         """Whether no data is named, so that the run trains on scikit-learn's."""
-        return self.action != "explain" and not (self.labels or self.target or self.data)
+        return not self.scores and not (self.labels or self.target or self.data)
 
     @property
     def saved_run(self) -> Path | None:
         """The finished run whose model is used, if this run does not train its own."""
-        return self.model if self.action == "explain" else None
+        return self.model if self.scores else None
 
     def party_names(self) -> list[str]:
         return check_party_names(self.parties or (DEMO_PARTIES if self.is_demo else []))

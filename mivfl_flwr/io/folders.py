@@ -40,7 +40,9 @@ RUN = EXPLANATION + (
 COMPARISON = (
     RUN + r"|comparison\.json|rankings\.csv|isi-(importance|impact|adaptability)\.(csv|png)"
 )
-SHAPES = r"shapes\.html|scorecard\.csv"
+SHAPES = r"shapes\.html|scorecard\.(csv|sql)|pairs\.csv"
+WORTH = r"worth\.json|model/parties/.*"
+WHAT_IF = r"(changes|predictions)\.csv|summary\.json"
 VERSUS = r"versus\.json|changes\.csv"
 SPLIT = r"(labels|party-\d+)\.csv"
 DEMO = rf"{RUN}|{DEMO_DATA}/[a-z0-9-]+\.csv"

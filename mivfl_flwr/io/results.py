@@ -23,6 +23,7 @@ FILES = {
     "drift": "drift.csv",
     "notices": "notices.csv",
     "outcomes": "outcomes.csv",
+    "changes": "changes.csv",
 }
 
 
@@ -43,6 +44,7 @@ class Results:
     drift: pd.DataFrame | None = None
     notices: pd.DataFrame | None = None
     outcomes: pd.DataFrame | None = None
+    changes: pd.DataFrame | None = None
 
     @classmethod
     def read(
@@ -50,9 +52,11 @@ class Results:
     ) -> "Results":
         """Read a folder's main tables. `only` keeps some IDs, and `lines` the first."""
         metrics = read_metrics(run)
+        if metrics["action"] == "what-if":
+            raise MIVFLError(f"{run} is from `what-if`. Its result is its changes.csv.")
         numbers = {"rank": int, "importance": float, "effect": float, "missing": float}
         numbers |= dict.fromkeys(
-            ("base", "other", "missing_in_training", "unseen", "stability"), float
+            ("base", "other", "score", "missing_in_training", "unseen", "stability"), float
         )
         numbers |= {f"p_{name}": float for name in metrics["classes"]} or {"prediction": float}
         tables, written = {}, metrics.get("lines", {})

@@ -21,6 +21,7 @@ PILE = 0.04  # of the rows, above which one value among many is a code
 PILE_HEIGHT = 5  # times as common as the usual value
 FAR, FEWEST_FAR = 3.0, 5  # widths of the middle 80% from it, and rows, that make a rarer code
 UNKNOWN = -1.0
+MIX_SCALE = 2**8  # by which `Bins.mix` is multiplied, to whole numbers
 SMOOTHNESS = 1.5  # the power of a bend's roughness by which its prior variance falls
 RAMPS, RAMP_HEIGHT = 4, 0.4  # low, so that a network tries the smooth inputs first
 

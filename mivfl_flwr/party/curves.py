@@ -73,7 +73,7 @@ def _of_numbers(encoder: Numeric) -> list[Line]:
         (knots, near), codes = _usual_values(encoder), np.array(encoder.special)
         shares = np.append(near, [np.nan] * (len(codes) + 1))
     lines = [
-        ("knot" if place < len(knots) else "code", _written(v, encoder.dates), v, shares[place])
+        ("knot" if place < len(knots) else "code", written(v, encoder.dates), v, shares[place])
         for place, v in enumerate((*knots, *codes))
     ]
     return [*lines, ("missing", "", np.nan, shares[-1])]
@@ -102,10 +102,10 @@ def _of_categories(encoder: Categorical) -> list[Line]:
     return lines if "" in levels else [*lines, ("missing", "", np.nan, np.nan)]
 
 
-def _written(value: float, is_date: bool) -> str:
+def written(value: float, is_date: bool) -> str:
     """Write a value in full, since a code must be met exactly.
 
-    >>> _written(9999999999.0, False), _written(0.1, False), _written(365.0, True)
+    >>> written(9999999999.0, False), written(0.1, False), written(365.0, True)
     ('9999999999', '0.1', '1971-01-01')
     """
     if is_date:

@@ -1,13 +1,16 @@
 """What every method does at a party."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
+from mivfl_flwr.models.points import Points, to_points
 from mivfl_flwr.own_parts import Body
-from mivfl_flwr.party.curves import Logits
+from mivfl_flwr.party.curves import Curve, Logits
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.keys import SharedKey
 from mivfl_flwr.party.model import PartyModel
@@ -53,6 +56,13 @@ class Learner(ABC):
         self, request: m.ExplainingRequest, model: PartyModel, inputs: NDArray[Any]
     ) -> m.Reply:
         """Answer for the encoded rows (n, P) of the request's IDs."""
+
+    def points(self, model: PartyModel, curves: Sequence[Curve], inputs: NDArray[Any]) -> Points:
+        """Return each cell's effect on a single logit, in whole points: (n, d, 1)."""
+        points = np.zeros((len(inputs), model.groups().max() + 1, 1), np.int64)
+        for feature, curve in enumerate(curves):
+            points[:, feature, 0] = to_points(curve.at(curve.places(inputs)))
+        return points
 
     @abstractmethod
     def logits(self, model: PartyModel) -> Logits:

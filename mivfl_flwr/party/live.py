@@ -84,7 +84,7 @@ class LiveParty(Party):
         match request:
             case m.Hello(action="serve") if ticket:
                 ids = self._look_up(ticket, instruction.model, request.ids).batch.ids
-                return m.Welcome(rows=len(ids), ids=ids, terms=self.policy.terms(None), worded=True)
+                return m.Welcome(rows=len(ids), ids=ids, terms=self._terms(), worded=True)
             case m.GetPoints() if ticket:
                 return self._points(request, self._look_up(ticket, instruction.model, request.ids))
             case _ if not ticket or not isinstance(request, m.ExplainingRequest):
@@ -127,7 +127,7 @@ class LiveParty(Party):
             model = self._model(state)
             if model.kind != "a table":
                 raise MIVFLError(f"Live scoring is for tables, and its model reads {model.kind}.")
-            warm = WarmModel(state, Scoring(model, self._learner(model.method), self.policy, texts))
+            warm = WarmModel(state, self._scoring(model))
         if warm.scoring.texts is not texts:
             warm = replace(warm, scoring=replace(warm.scoring, texts=texts))
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
@@ -175,7 +175,7 @@ class LiveParty(Party):
             spoiler = model.keys.own_key.derive("lacked", request.masking.nonce)
             reply.masked[~held] += spoiler.uniform(*reply.masked.shape)[~held]
         self._check_mask(request, reply, opened.warm.state)
-        return reply.model_copy(update={"held": held, "terms": self.policy.terms(None)})
+        return reply.model_copy(update={"held": held, "terms": self._terms()})
 
     def _score(self, request: m.ExplainingRequest, opened: OpenRequest, ids: list[str]) -> m.Reply:
         first = isinstance(request, m.GetOutputs | m.GetPoints)

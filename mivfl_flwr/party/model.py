@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.config.settings import MethodName
+from mivfl_flwr.config.settings import DEFAULT_ID, MethodName
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.models.bins import Bins
@@ -49,6 +49,7 @@ class PartyModel(Stored):
     keyring: Keyring | None = None  # for masked sums
     partial: bool = False  # whether it scores rows that some parties lack
     pairs: list[Pair] = []  # a scorecard's, whose points follow the columns'
+    id_column: str = DEFAULT_ID  # of its table in training
     outcome: str = ""  # what more points make higher, in words
     label_sums: LabelSums | None = None
 
@@ -89,6 +90,11 @@ class PartyModel(Stored):
         if isinstance(self.encoders, list):
             return "a table"
         return "images" if isinstance(self.encoders, Patches) else "texts"
+
+    def by_term(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        """Cut a scorecard's values (P, ...) into those of each column, and then of each pair."""
+        terms = [*self.bins, *(pair.bins for pair in self.pairs)]
+        return np.split(values, np.cumsum([bins.points for bins in terms])[:-1])
 
     def groups(self) -> NDArray[np.int64]:
         """Return the feature of each input: (P,)."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from mivfl_flwr.config.locations import is_url
 from mivfl_flwr.config.reading import Reading, option
+from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.crypto import matching
 from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.errors import MIVFLError
@@ -84,6 +85,9 @@ class Party:
                 return self._explain(instruction, request, state)
             case _ if state.finished:
                 raise MIVFLError(f"Model {instruction.model} is finished and cannot be changed.")
+            case m.Discard():
+                state.discard()
+                return m.Present()
             case m.Reblind():
                 key = self._agreement(instruction.model, request.seed).blinding
                 state.carry(instruction.step)
@@ -166,7 +170,7 @@ class Party:
             worded=data.kind == "a table",
             by_position=self.id_column is None,
             only_column=data.only_column() if request.action == "train" else None,
-            terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
+            terms=self._terms(self.key.fingerprint(instruction.model) if self.key else None),
         )
         if self.reading.reasons and not welcome.worded:
             raise MIVFLError(f"{option('reasons')} does not apply to {data.kind}.")
@@ -180,6 +184,13 @@ class Party:
             welcome.reblinded = _reblind(request.blinded, key)
             welcome.blinded = matching.shuffled(matching.blind([id_.encode() for id_ in ids], key))
         return welcome
+
+    def _terms(self, sketch_key: str | None = None) -> m.Terms:
+        return self.policy.terms(sketch_key, changeable=bool(self.reading.changeable))
+
+    def _scoring(self, model: PartyModel) -> Scoring:
+        learner = self._learner(model.method)
+        return Scoring(model, learner, self.policy, self._texts(), self.reading.changeable)
 
     def _agreement(self, model: str, seed: int) -> KeyAgreement:
         if self.simulated:  # so that a seed repeats a simulation; one machine holds all anyway
@@ -205,6 +216,7 @@ class Party:
         reply = preparation.describe(agreement.blinding)
         if not request.dry:
             learner.start(model := preparation.model(instruction.model, self.name, keyring))
+            model.id_column = self.id_column or DEFAULT_ID
             inputs, policy = data.encode(model.encoders, request.ids), self.policy.digest()
             rows = PreparedRows(inputs=inputs, training=request.training, policy=policy)
             learner.announce(model, rows, reply)
@@ -222,9 +234,9 @@ class Party:
         if saving:
             self._finish(instruction, state, tested=named)
         model, checks = self._model(state), {}
-        # The few rows that lack an adverse reason are part of a batch that was admitted.
+        # The flagged rows that are asked about again are part of a batch that was admitted.
         tested = named == model.tested and "train" in self.policy.actions
-        if not (tested or isinstance(request, m.GetShortfalls)):
+        if not (tested or isinstance(request, m.GetShortfalls | m.GetChanges)):
             self.policy.admit_rows(len(set(request.ids)))
         # A file that changes stops the job. A database does not say when it has.
         lives, rules = is_url(self.sources.get(instruction.dataset)), self._rules()
@@ -243,10 +255,11 @@ class Party:
             )
             state.shelf.put(ticket, batch, on_disk=more)
         try:
-            scoring = Scoring(model, self._learner(model.method), self.policy, self._texts())
-            reply = scoring.answer(request, batch.of(request.ids))
+            reply = self._scoring(model).answer(request, batch.of(request.ids))
         finally:
-            if isinstance(request, m.GetShortfalls) if lives else m.ends_explaining(request):
+            if m.ends_explaining(request) and (
+                not lives or isinstance(request, m.GetShortfalls | m.GetChanges)
+            ):
                 state.shelf.remove(ticket)
         self._check_mask(request, reply, state)
         return reply.model_copy(update=checks)

@@ -10,15 +10,13 @@ import numpy as np
 from pydantic import Field
 
 from mivfl_flwr.config.settings import DEFAULT_K, DEFAULT_MIN_POINTS, Choices, MethodName
-from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.errors import REFUSAL, MIVFLError
 from mivfl_flwr.io.sources import modified, settled
 from mivfl_flwr.io.tables.cells import fold, tidy
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.registry import FAST_DISCLOSES
 from mivfl_flwr.seeds import derive
-
-REFUSAL = "Its policy (`"  # how every refusal begins
 
 
 class Policy(Choices):
@@ -69,8 +67,9 @@ class Policy(Choices):
         rules = self.model_dump_json(exclude={"log"}, exclude_defaults=True)
         return derive(rules, listed or "")
 
-    def terms(self, sketch_key: str | None) -> m.Terms:
+    def terms(self, sketch_key: str | None, changeable: bool = False) -> m.Terms:
         own = self.model_dump(include=set(m.Terms.model_fields))
+        own |= {"changeable": changeable, "what_if": "what-if" in self.actions}
         return m.Terms(**own, tags=self.tags(keyed=sketch_key is not None), sketch_key=sketch_key)
 
     def tags(self, *, keyed: bool) -> bool:
@@ -99,12 +98,12 @@ class Policy(Choices):
     def admit(self, request: m.Request, *, by_position: bool, keyed: bool) -> None:
         """Refuse a request that asks for more than is allowed, or that is not known here."""
         if (
-            isinstance(request, m.Prepare | m.Reblind | m.TrainingRequest)
+            isinstance(request, m.Prepare | m.Reblind | m.Discard | m.TrainingRequest)
             and "train" not in self.actions
         ):
             refuse("to train", "actions")
         match request:
-            case m.RollCall() | m.Reblind() | m.FitExplainer() | m.GetOutputs():
+            case m.RollCall() | m.Reblind() | m.Discard() | m.FitExplainer() | m.GetOutputs():
                 pass
             case m.SumPads() | m.ScorecardRound():
                 self.admit_method("scorecard")
@@ -113,6 +112,9 @@ class Policy(Choices):
                 self._admit_k(request.k)
             case m.GetShortfalls():
                 self.require("effects", "effects to leave")
+            case m.GetChanges():
+                if request.ids and "what-if" not in self.actions:
+                    refuse("what-if", "actions")
             case m.GetWording():
                 self.require("effects", "the wording of reasons to leave")
                 cited = np.bincount(request.cited[:, 0], minlength=1).max()
@@ -210,7 +212,7 @@ class Policy(Choices):
 
 
 SIMULATED = Policy(
-    actions=("train", "explain", "serve"),
+    actions=("train", "explain", "serve", "what-if"),
     methods=None,
     plain_ids=True,
     plain_tags=True,

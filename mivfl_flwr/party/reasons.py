@@ -1,10 +1,8 @@
 """Choose which of its reasons a party names, by their points."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mivfl_flwr.models.points import Points, to_points
 from mivfl_flwr.party.curves import Curve
@@ -31,13 +29,10 @@ def largest(points: Points, sizes: Points, most: int, least: int) -> m.Reasons:
     return m.Reasons(slots=np.where(named, slots, -1).astype(np.int32), points=own.astype(np.int32))
 
 
-def shortfalls(slots: list[int], curves: Sequence[Curve], inputs: NDArray[Any]) -> m.Shortfalls:
+def shortfalls(slots: list[int], curves: Sequence[Curve], points: Points) -> m.Shortfalls:
     """Name each row's reason that is furthest from its best points. Only columns have such."""
-    points = np.zeros((len(inputs), len(slots), 1), np.int64)
     best = np.zeros((1, len(slots), 1), np.int64)
-    for feature, curve in enumerate(curves):
-        points[:, feature, 0] = to_points(curve.at(curve.places(inputs)))
-        best[:, feature] = to_points(curve.effects.min())
-    gaps = by_slot(points - best, slots)[..., 0]
+    best[0, : len(curves), 0] = [to_points(curve.effects.min()) for curve in curves]
+    gaps = by_slot(points - best, slots)[..., 0].clip(0)
     reasons = largest(by_slot(points, slots), gaps, 1, 0)
     return m.Shortfalls(reasons=reasons, shortfalls=gaps.max(1, initial=0))

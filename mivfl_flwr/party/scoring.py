@@ -1,5 +1,6 @@
 """A party's answers about rows, from a finished model. Batch and live scoring both end here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.party import reasons
+from mivfl_flwr.party.changes import Changing
 from mivfl_flwr.party.curves import Curve, curves_of
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -24,6 +26,7 @@ class Scoring:
     learner: Learner
     policy: Policy
     texts: ReasonTexts
+    changeable: Sequence[str] = ()
 
     def answer(self, request: m.ExplainingRequest, inputs: NDArray[Any]) -> m.Reply:
         reply: m.Reply
@@ -32,8 +35,14 @@ class Scoring:
                 places = self._phrases.look_up(inputs, request.cited[:, 0], request.cited[:, 1])
                 codes, said = ([self._phrases.words[at][part] for at in places] for part in (0, 1))
                 return m.Wording(codes=codes, texts=said)
+            case m.GetChanges():
+                logits = self.learner.logits(self.model)
+                return Changing(self.model, self._curves, logits, self.policy).answer(
+                    request, self.changeable, inputs
+                )
             case m.GetShortfalls():
-                reply = reasons.shortfalls(request.slots, self._curves, inputs)
+                points = self.learner.points(self.model, self._curves, inputs)
+                reply = reasons.shortfalls(request.slots, self._curves, points)
                 cited: m.Reasons | None = reply.reasons
             case m.GetPoints():
                 limited = self.policy.limited(request, self.model.logits)

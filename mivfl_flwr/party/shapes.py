@@ -1,16 +1,22 @@
 """What a party's own share of a model does with each of its columns. Nothing is sent."""
 
+from itertools import product
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
+from mivfl_flwr.models import evidence
 from mivfl_flwr.models.points import to_points
-from mivfl_flwr.party.curves import curves_of
+from mivfl_flwr.party.curves import Curve, curves_of
 from mivfl_flwr.party.imported import ImportedNetwork
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.state import PartyState
+from mivfl_flwr.protocol.messages import ALL
 from mivfl_flwr.registry import learner_class
 
 
@@ -33,7 +39,8 @@ def shapes(model: PartyModel, network: str | None = None) -> pd.DataFrame:
     """Give a line to each knot, code and category of the columns that the model uses.
 
     A line's `effect` is how far that value moves the party's logit, with its other columns at
-    their average. A scorecard's lines also have `points`, and with several classes a `class`.
+    their average. A scorecard's lines also have `points`, and with several classes a `class`, or with
+    two the figures of `evidence.by_band`.
     """
     if not model.columns:
         raise MIVFLError(f"Party {model.party!r} has {model.kind}, and so no columns to draw.")
@@ -45,8 +52,53 @@ def shapes(model: PartyModel, network: str | None = None) -> pd.DataFrame:
         for number, effects in enumerate(curve.effects.T if place not in model.muted else ()):
             lines = {"feature": curve.encoder.name, "value": curve.values, "effect": effects}
             lines |= {"points": to_points(effects)} if learner.in_points else {}
-            lines |= {"kind": curve.kinds} | ({"class": number} if model.logits > 1 else {})
-            parts.append(pd.DataFrame(lines | {"share": curve.shares.round(6)}))
+            flat = bool(curve.encoder.bins and curve.encoder.bins.flat)
+            kinds = np.where(flat & (curve.kinds == "knot"), "band", curve.kinds)
+            lines |= {"kind": kinds} | ({"class": number} if model.logits > 1 else {})
+            table = pd.DataFrame(lines | {"share": curve.shares.round(6)})
+            parts.append(table.join(_evidence(model, place)))
     if not parts:
         raise MIVFLError(f"Other parties' columns stand in for all those of {model.party!r}.")
     return pd.concat(parts, ignore_index=True)
+
+
+def pairs(model: PartyModel) -> pd.DataFrame:
+    """Give a line to each cell of a scorecard's pairs, whose points come on top of the columns'."""
+    curves, lines = curves_of(model, learner_class(model.method)().logits(model)), []
+    grids = model.by_term(model.networks[ALL]["points"][:, 0])[len(model.columns) :]
+    for pair, grid in zip(model.pairs, grids, strict=True):
+        sides = [_bands(curves[c], own) for c, own in zip(pair.columns, pair.bands, strict=True)]
+        first, second = (model.columns[c].name for c in pair.columns)
+        for (down, across), points, share in zip(
+            product(*sides), grid, pair.bins.shares, strict=True
+        ):
+            lines.append((first, down, second, across, points, round(share, 6)))
+    return pd.DataFrame(
+        lines, columns=["feature", "band", "other_feature", "other_band", "points", "share"]
+    )
+
+
+def _bands(curve: Curve, by_point: NDArray[Any]) -> list[str]:
+    """Word each band of one side of a pair."""
+    worded, knots = [], int((curve.kinds == "knot").sum())
+    for band in range(by_point.max() + 1):
+        first, *_, last = np.flatnonzero(by_point == band).repeat(2)
+        if first >= knots:
+            own = np.flatnonzero(by_point == band)
+            worded.append(", ".join(curve.values[at] or curve.kinds[at] for at in own))
+            continue
+        ends = [f"from {curve.values[first]}"] * bool(first)
+        ends += [f"below {curve.values[last + 1]}"] * bool(last + 1 < knots)
+        worded.append(", ".join(ends) or "any amount")
+    return worded
+
+
+def _evidence(model: PartyModel, place: int) -> pd.DataFrame:
+    if not (kept := model.label_sums):
+        return pd.DataFrame()
+    sizes = [bins.points if bins.mix is None else bins.mix.shape[1] for bins in model.bins]
+    own = slice(sum(sizes[:place]), sum(sizes[: place + 1]))
+    found = evidence.by_band(
+        model.bins[place], model.rows, kept.sums[own], kept.noise[own], kept.mean
+    )
+    return pd.DataFrame(found).round(4)

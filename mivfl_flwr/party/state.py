@@ -38,6 +38,7 @@ class Snapshot(Stored):
     latest: dict[str, Weights] = {}
     moments: dict[str, Array] = {}  # of the optimisers that last across steps
     additive: AdditiveFit | None = None
+    with_all: AdditiveFit | None = None  # the finished one, while others are fitted from it
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> None:
@@ -159,6 +160,9 @@ class PartyState:
         """Remove what only training needed."""
         shutil.rmtree(self._training, ignore_errors=True)
         self._rows = None
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def count(self, ids: list[str], cap: int) -> bool:
         """Add these IDs to those scored, unless that would pass the cap. Repeats are free."""

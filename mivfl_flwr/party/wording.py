@@ -102,7 +102,7 @@ class ReasonTexts:
     def _words(self, curve: Curve, place: int, high: int) -> Words:
         name, group = curve.encoder.name, self._group(curve)
         case = "high" if high else "low"
-        if place >= 0 and not _amounts(curve)[place]:
+        if place >= 0 and not amounts(curve)[place]:
             case = "category" if curve.kinds[place] == "other" else curve.kinds[place]
         line = self._lines.get((fold(group or name), "")) or self._lines.get((fold(name), ""), {})
         value = _spelt(curve.values[place]) if place >= 0 else ""
@@ -113,7 +113,7 @@ class ReasonTexts:
         return code, text or f"{group or self._policy.alias(name)} {usual}"
 
 
-def _amounts(curve: Curve) -> NDArray[np.bool_]:
+def amounts(curve: Curve) -> NDArray[np.bool_]:
     """Mark the lines that can be high or low: knots, and piles at zero or among the knots."""
     if not isinstance(curve.encoder, Numeric):
         return np.zeros(len(curve.kinds), bool)
@@ -125,7 +125,7 @@ def _amounts(curve: Curve) -> NDArray[np.bool_]:
 
 def _is_high(curve: Curve, places: NDArray[np.float64]) -> NDArray[np.bool_]:
     """A value is high if those who score better than it mostly have lower ones."""
-    lines, numbers = _amounts(curve), curve.numbers
+    lines, numbers = amounts(curve), curve.numbers
     negative = numbers[lines & (numbers < 0)]
     if 0 < len(negative) <= MOST_MARKERS and (negative % 1 == 0).all() and negative.max() < -1:
         lines &= (numbers >= 0) | (numbers[lines] < 0).all()

@@ -34,7 +34,7 @@ EXPLAINER, SUPPRESSOR = "explainer", "suppressor"
 SHORTLIST = 2
 
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
-Action = Literal["train", "explain", "serve"]
+Action = Literal["train", "explain", "serve", "what-if"]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){16,64}$")]
 
 MOST_ADVERSE = 4  # reasons in a notice
@@ -246,6 +246,8 @@ class ScorecardRound(Record):
     first: bool  # whether this is the first of the two releases
     number: int  # of the step in its release, and so of its pad
     last: bool  # in its release
+    # To measure worth: go back to the finished points without a step, or add nothing at all.
+    role: Literal["step", "restart", "sit-out"] = "step"
     padded: Array  # (training rows, C) uint64: the residuals under a pad, and so uniform
     offsets: Array  # (sums, C) uint64: the pad's sums less the noise, under the party's mask
     receipt: Hex  # from its `PadSums`
@@ -255,6 +257,12 @@ class ScorecardRound(Record):
     curvature: Array  # (C,): of the loss at the joint model, averaged over the rows
     dispersion: float
     masking: Masking
+
+
+class Discard(Record):
+    """The model was trained only to be measured, so remove it."""
+
+    kind: Literal["discard"] = "discard"
 
 
 class GetOutputs(Record):
@@ -323,6 +331,17 @@ class GetShortfalls(Record):
     slots: list[int]
 
 
+class GetChanges(Record):
+    """For flagged rows: ask for the smallest change that takes some points off each."""
+
+    kind: Literal["get-changes"] = "get-changes"
+    ids: list[str]
+    needed: Array  # (n,) points
+    features: Array | None = None  # (n,): the one to change. None asks for the party's best two.
+    reveal: bool = False  # the new values
+    last: bool = False
+
+
 class GetWording(Record):
     """Ask how a party words the reasons of notices."""
 
@@ -332,8 +351,10 @@ class GetWording(Record):
 
 
 TrainingRequest = Train | FitExplainer | Propagate | SumPads | ScorecardRound
-ExplainingRequest = GetOutputs | GetScores | GetEffects | GetWording | GetPoints | GetShortfalls
-Request = Hello | RollCall | Prepare | Reblind | TrainingRequest | ExplainingRequest
+ExplainingRequest = (
+    GetOutputs | GetScores | GetEffects | GetWording | GetPoints | GetShortfalls | GetChanges
+)
+Request = Hello | RollCall | Prepare | Reblind | Discard | TrainingRequest | ExplainingRequest
 
 
 class Instruction(Record):
@@ -350,6 +371,8 @@ class Instruction(Record):
 
 def ends_explaining(request: ExplainingRequest) -> bool:
     """Whether no further request about the same rows will follow, but perhaps for notices."""
+    if isinstance(request, GetChanges):
+        return request.last
     return request.signed if isinstance(request, GetScores) else request.kind != "get-outputs"
 
 
@@ -368,6 +391,8 @@ class Terms(Record):
     max_k: int | None = None
     min_points: int = 0
     drift: bool = True
+    changeable: bool = False  # whether it declares columns that an applicant can change
+    what_if: bool = False  # and whether it may be asked about those
     sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
 
 
@@ -552,6 +577,17 @@ class Shortfalls(Record):
     shortfalls: Array  # (n,)
 
 
+class Changes(Record):
+    """What changing a feature gains in each row: all that is needed, or else the most it can."""
+
+    kind: Literal["changes"] = "changes"
+    features: Array  # (n, 2), or (n, 1) if they were named; -1 for none
+    gains: Array  # the same shape, in points
+    efforts: Array  # how far the value moves, in the column's deviations and roughly
+    values: list[str] = []  # (n,), if they were asked for
+    texts: list[str] = []
+
+
 class Wording(Record):
     """A code and a text for each cited reason. They say if a value is high, low or missing."""
 
@@ -570,7 +606,7 @@ class Failure(Record):
 Reply = (
     (Welcome | Present | Declined | Prepared | Reblinded | Failure)  # of every method
     | (Outputs | Activations | Scores | Effects | Wording)  # of the fast and the paper method
-    | (PadSums | MaskedLogits | Points | Shortfalls)  # of the scorecard
+    | (PadSums | MaskedLogits | Points | Shortfalls | Changes)  # of the scorecard
 )
 
 

@@ -36,7 +36,7 @@ class Shape:
         flags: list[dict[str, Any]] = []
         for line, own in zip(classes[0].to_dict("records"), sizes, strict=True):
             share = None if pd.isna(line["share"]) else line["share"]
-            listed = {"label": _label(line), "share": share, "sizes": own}
+            listed = line | {"label": _label(line, classes[0]), "share": share, "sizes": own}
             (knots if line["kind"] == "knot" else flags).append(listed)
         unlisted = max(0, len(flags) - MOST_FLAGS)
         del flags[MOST_FLAGS - 2 : MOST_FLAGS - 2 + unlisted]  # the last two catch all the rest
@@ -54,11 +54,15 @@ class Shape:
         return reasons.spaced(pd.Series(range(len(self.knots))), most).tolist()
 
 
-def write_shapes(table: pd.DataFrame, party: str, model: str, folder: Path) -> None:
-    """Write the page, and for a scorecard its points."""
+def write_shapes(
+    table: pd.DataFrame, pairs: pd.DataFrame | None, folder: Path, **about: str
+) -> None:
+    """Write the page, and for a scorecard its points. `about` is its party, model and outcome."""
     size = "points" if "points" in table else "effect"
     if size == "points":
         write_csv(table, folder / "scorecard.csv")
+    if pairs is not None:
+        write_csv(pairs, folder / "pairs.csv")
     table = table if "class" in table else table.assign(**{"class": 0})
     drawn = table[table["class"] < len(reasons.PALETTE)]
     shapes = [
@@ -67,8 +71,11 @@ def write_shapes(table: pd.DataFrame, party: str, model: str, folder: Path) -> N
     ]
     page = render(
         "shapes",
-        party=party,
-        model=model,
+        **about,
+        rated="bad_rate" in table,
+        pairs=[]
+        if pairs is None
+        else [*map(_grid, pairs.groupby(["feature", "other_feature"], sort=False))],
         size=size,
         classes=table["class"].nunique(),
         palette=reasons.PALETTE,
@@ -79,7 +86,19 @@ def write_shapes(table: pd.DataFrame, party: str, model: str, folder: Path) -> N
     write_atomically(folder / "shapes.html", page.encode())
 
 
-def _label(line: dict[Any, Any]) -> str:
+def _grid(pair: tuple[Any, pd.DataFrame]) -> dict[str, Any]:
+    names, cells = pair
+    across = cells["other_band"].unique()
+    points = cells["points"].to_numpy().reshape(-1, len(across))
+    down = cells["band"][:: len(across)]
+    lines = [*zip(down, points.tolist(), strict=True)]
+    return {"names": names, "across": across, "lines": lines, "largest": abs(points).max() or 1}
+
+
+def _label(line: dict[Any, Any], column: pd.DataFrame) -> str:
+    if line["kind"] == "band":
+        first, second, *_ = column["value"]
+        return f"below {second}" if line["value"] == first else f"from {line['value']}"
     if line["kind"] == "knot":
         with suppress(ValueError):  # a date stays as it is
             value = float(line["value"])

@@ -10,10 +10,12 @@ from mivfl_flwr.io.tables.table import read_ids
 from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.model import load_model
 from mivfl_flwr.server.pipelines import DryRun, Explaining, Training
+from mivfl_flwr.server.what_if import WhatIf
+from mivfl_flwr.server.worth import Worth
 
 
 def job_for(config: RunConfig) -> Job:
-    if config.action == "explain":
+    if config.scores:
         return _explaining(config)
     if config.toward is not None:
         raise MIVFLError("`toward` is for explaining. Train first, then set action='explain'.")
@@ -28,7 +30,7 @@ def job_for(config: RunConfig) -> Job:
     if config.action == "dry-run":
         return DryRun(config, labels, target)
     deployed = not config.is_simulated
-    job = Training(
+    job = (Worth if config.action == "worth" else Training)(
         labels, target, parties, file.id, settings, config.dataset, file.reading, deployed=deployed
     )
     job.state.model.files = {name: config.file(name).saved() for name in (LABELS, *parties)}
@@ -44,7 +46,7 @@ def _explaining(config: RunConfig) -> Explaining:
     if config.labels:
         name = config.target or model.target.name
         later = model.outcomes(config.labels, config.settings, name, file)
-    return Explaining(
+    return (WhatIf if config.action == "what-if" else Explaining)(
         model,
         read_ids(config.ids, file.id or DEFAULT_ID, file.reading) if config.ids else None,
         config.settings.k,

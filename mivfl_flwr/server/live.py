@@ -14,6 +14,7 @@ from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import tables
 from mivfl_flwr.server.pipelines import Explaining
 from mivfl_flwr.server.state import State
+from mivfl_flwr.server.what_if import WhatIf
 
 Line = dict[str, Any]
 
@@ -51,6 +52,22 @@ class LiveExplaining(Explaining):
         ids = state.explained.ids = sorted(set(wanted or ()))
         state.explained.held = dict.fromkeys(state.present, np.ones(len(ids), bool))
         return method_of(state.model.settings).live(stages, ids, self._take_all)
+
+
+class LiveWhatIf(LiveExplaining, WhatIf):
+    def answer(self, exchange: Exchange) -> dict[str, Line]:
+        lines = {
+            id_: {
+                "status": line["status"],
+                "flagged": line["flagged"],
+                "warnings": line["warnings"],
+                "changes": [],
+            }
+            for id_, line in super().answer(exchange).items()
+        }
+        for change in self.changes():
+            lines[change.pop("id")]["changes"].append(change)
+        return lines
 
 
 def _fill(lines: dict[str, Line], state: State) -> None:

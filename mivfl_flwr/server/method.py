@@ -60,6 +60,13 @@ class Method(ABC):
     def training(self, settings: Settings) -> Stages:
         """Return the stages from the parties' encoding of their rows to a trained model."""
 
+    def refitting(self, parties: list[str]) -> Stages:
+        """Return stages that train with all parties and then without each, for `state.refits`."""
+        raise MIVFLError(
+            "`worth` trains scorecards, so leave method unset. For another method, train with and "
+            "without the partner, and compare the runs with `mivfl versus`."
+        )
+
     def ignored(self, settings: Settings) -> list[Note]:
         """Warn of settings that were changed to no effect."""
         adversarial = {"steps", "same_row"} if settings.suppression == "adversarial" else set()

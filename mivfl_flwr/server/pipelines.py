@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.reading import Reading
@@ -32,7 +33,7 @@ from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels import extras, splits
 from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import TEST, TRAIN
-from mivfl_flwr.server.method import Stages, method_of
+from mivfl_flwr.server.method import Method, Stages, method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import metrics, tables
 from mivfl_flwr.server.rows import HeldRows
@@ -41,7 +42,6 @@ from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 EMBEDDING = 4
-PART = 250_000  # rows of a long batch that are scored at a time
 
 
 class Training(Job):
@@ -71,20 +71,16 @@ class Training(Job):
         if deployed:
             settings = terms.for_deployment(settings, shows_labels=not method.masks)
         # The true labels only score the test rows. All else uses those that parties may see.
-        self._truth = Labels(labels, target, id_column, settings, reading)
-        self._labels, warnings = self._truth, self._truth.reading_notes
+        self.labels = Labels(labels, target, id_column, settings, reading)
+        self._labels, warnings = self.labels, self.labels.reading_notes
         if not method.masks:
-            self._labels, warnings = self._truth.for_parties()
+            self._labels, warnings = self.labels.for_parties()
         model = _untrained(self._labels, parties, id_column, settings, reading)
         if head_network:
             model.own_head = method.probe(model, head_network)
             model.with_head(head_network)
         cutoffs.require_two_classes(settings, model.target)
-        stages: Stages = [
-            _aligning(model, self._labels, self._split, method.masks),
-            *method.training(settings),
-            *method.explaining(),
-        ]
+        stages = [_aligning(model, self._labels, self._split, method.masks), *self._stages(model)]
         notes = method.ignored(settings) + warnings + _own_parts(model, mask_sampler)
         super().__init__(
             State(model=model, dataset=dataset, deployed=deployed, notes=notes), stages
@@ -114,17 +110,24 @@ class Training(Job):
         self.state = state
 
     def conclude(self) -> Results:
-        state, found = self.state, metrics.of_training(self.state, self._truth)
+        state, found = self.state, metrics.of_training(self.state, self.labels)
         state.model.reference = drift.reference(state.model, state.explained, found["test"][m.ALL])
         return replace(
             _results(state, found, state.explained),
             split=tables.split(state.alignment),
-            outcomes=tables.outcomes(state.explained.ids, self._truth),
+            outcomes=tables.outcomes(state.explained.ids, self.labels),
         )
 
     def write(self, folder: Path) -> None:
         super().write(folder)
         self.state.model.save(folders.server_model(folder))
+
+    def _stages(self, model: ServerModel) -> Stages:
+        return [*self._method.training(model.settings), *self._method.explaining()]
+
+    def _prepared(self, split: splits.Split) -> NDArray[np.bool_]:
+        """Mark the rows that are named to the parties for training."""
+        return splits.sample(split, self.state.model.settings)
 
     def _split(self, state: State) -> None:
         """Set the test rows aside. They are not named to a party until the model is saved."""
@@ -132,8 +135,8 @@ class Training(Job):
         split = state.alignment.split = labels.split(rows.ids)
         if self._method.masks and state.model.target.task == "regression":
             splits.without_validation(split, state.model.settings)
-        taught = splits.sample(split, state.model.settings)
-        if (count := taught.sum()) < (available := (split != TEST).sum()):
+        taught = self._prepared(split)
+        if (count := state.model.settings.most_rows) < (available := (split != TEST).sum()):
             text = (
                 f"The model learns from a random {count:,} of the {available:,} training and "
                 "validation rows. Raise most-rows to use more."
@@ -155,10 +158,10 @@ class Training(Job):
             weights=None if weights is None else weights.astype(np.float32),
         )
         if state.training.weights is not None and labels.noise:
-            truth = target.encode(self._truth.of(taught_rows["ids"]))
+            truth = target.encode(self.labels.of(taught_rows["ids"]))
             extras.refuse_telling(state.training.weights, truth)
         state.model.rows = int(state.training.is_train.sum())
-        state.notes += self._truth.notes(rows.ids)
+        state.notes += self.labels.notes(rows.ids)
         terms.apply(state, masks=self._method.masks)
         if labels.noise:
             labels.noise.spend()
@@ -206,6 +209,7 @@ class Explaining(Job):
     """Predict and explain new rows with a saved model. Later labels only score the result."""
 
     contents = folders.EXPLANATION
+    part: float = 250_000  # rows of a long batch that are scored at a time
 
     def __init__(
         self,
@@ -248,7 +252,7 @@ class Explaining(Job):
                 "it, beside a sum with it, would give its points away."
             )
         state.explained.toward = None if toward is None else model.target.find(str(toward))
-        stages = method.explaining(k, toward is not None)
+        stages = self._stages(method, state, k)
         super().__init__(state, self._with_rows(state, stages, alignment, wanted))
 
     def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
@@ -271,6 +275,9 @@ class Explaining(Job):
         listed, moved = state.alignment if self._requested else state.explained, self._drift()
         results = _results(state, metrics.of_explaining(state, self._outcomes), listed)
         return replace(results, drift=moved, columns=tables.columns(state.model, moved))
+
+    def _stages(self, method: Method, state: State, k: int | None) -> Stages:
+        return method.explaining(k, state.explained.toward is not None)
 
     def _with_rows(
         self, state: State, stages: Stages, kind: Alignment | None, wanted: list[str] | None
@@ -298,7 +305,7 @@ class Explaining(Job):
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
         rows = HeldRows(**state.alignment.where(state.alignment.used))
-        count = max(1, math.ceil(len(rows.ids) / PART))
+        count = max(1, math.ceil(len(rows.ids) / self.part))
         # Each part takes every count-th row. A stretch of a sorted file could look broken.
         state.explained, *self._waiting = (
             ExplainedRows(

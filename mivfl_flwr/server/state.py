@@ -79,7 +79,7 @@ class Descent(Record):
 
 
 class TrainingSet(HeldRows):
-    """The training and validation rows. Test rows and their labels are never here."""
+    """The training and validation rows. Only `worth` has test rows in the latter's place."""
 
     is_train: Array = EMPTY  # (n,) bool: the others are for validation
     targets: Array = EMPTY  # (n, C)
@@ -162,6 +162,16 @@ class ScorecardFit(Record):
     recent: list[Array] = []  # for an amount, the last few of those
 
 
+class Proposals(Record):
+    """The changes that would let flagged rows pass. Each row has up to two, side by side."""
+
+    rows: Array = EMPTY  # (n,) among the explained
+    needed: Array = EMPTY  # (n,) points
+    columns: Array = EMPTY  # (n, 2) among the model's, or -1
+    gains: Array = EMPTY  # (n, 2) points
+    words: dict[str, tuple[str, str]] = {}  # a value and its text, by "ROW SIDE"
+
+
 class ExplainedRows(HeldRows):
     """Predictions and reasons for the rows being explained. No label is ever here."""
 
@@ -177,6 +187,7 @@ class ExplainedRows(HeldRows):
     flaws: dict[str, list[Flaw]] = {}
     outputs: ByParty = {}  # (n, C + E), or a scorecard's named points, at the end of training
     adverse: AdverseReasons = Field(default_factory=AdverseReasons)
+    proposals: Proposals | None = None
     words: list[str] = []  # of the reasons that are given, where a party names them
     away: list[str] = []  # parties that were not asked
     toward: str | None = None  # the outcome that the reasons were chosen for
@@ -253,6 +264,7 @@ class State(Stored):
     explained: ExplainedRows = Field(default_factory=ExplainedRows)
     prepared: dict[str, Prepared] = {}  # until their columns are matched
     scorecard: ScorecardFit = Field(default_factory=ScorecardFit)
+    refits: ByParty = {}  # (n, C): logits or amounts without each party, and under "" with all
     judge: JudgeResults | None = None  # None in a job without a judge
 
     @classmethod

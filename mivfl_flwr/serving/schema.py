@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 from mivfl_flwr.party.live import MOST_IDS
 from mivfl_flwr.version import __version__
 
-EXPLAIN = "/v1/explain"
+EXPLAIN, WHAT_IF = "/v1/explain", "/v1/what-if"
 MOST_BYTES = 2**20  # in a request's body
 MOST_AT_ONCE = 128  # requests, beyond which more are refused
 ERRORS = {
@@ -73,6 +73,7 @@ class ScoredId(BaseModel):
     probabilities: dict[str, float] | None = Field(None, description="Null for an amount.")
     base: float | None = Field(None, description="With the effects and `other`, the log-odds.")
     other: float | None = None
+    score: float | None = Field(None, description="Only if the model has a scaled score.")
     reasons: list[Reason] = []
     flagged: bool | None = Field(None, description="Only with a cut-off.")
     notices: list[AdverseNotice] = Field([], description="Only with a cut-off.")
@@ -83,6 +84,26 @@ class ExplainResponse(BaseModel):
     model: str
     results: list[ScoredId] = Field(description="One for each ID, in the order asked for.")
     unreachable: list[str] = Field([], description="Parties that the scores had to do without.")
+
+
+class Change(BaseModel):
+    party: str | None
+    feature: str | None
+    value: str | None = Field(description="Null if nothing would pass.")
+    text: str
+
+
+class ChangedId(BaseModel):
+    id: str
+    status: str
+    flagged: bool | None
+    changes: list[Change] = Field(description="All of them together pass. None unless flagged.")
+    warnings: list[CellWarning]
+
+
+class WhatIfResponse(BaseModel):
+    model: str
+    results: list[ChangedId]
 
 
 class Health(BaseModel):
@@ -98,7 +119,7 @@ class Problem(BaseModel):
 
 def openapi(*, with_token: bool) -> dict[str, Any]:
     """Describe the coordinator's service."""
-    models = (ExplainRequest, ExplainResponse, Health, Problem)
+    models = (ExplainRequest, ExplainResponse, WhatIfResponse, Health, Problem)
     references, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
@@ -108,18 +129,25 @@ def openapi(*, with_token: bool) -> dict[str, Any]:
         return {"description": text, "content": {"application/json": {"schema": schema}}}
 
     security: dict[str, Any] = {"security": [{"HTTPBearer": []}]} if with_token else {}
-    explain = security | {
-        "requestBody": body(ExplainRequest, "The IDs to explain.") | {"required": True},
-        "responses": {200: body(ExplainResponse, "Predictions and reasons.")}
-        | {status: body(Problem, text) for status, text in ERRORS.items()},
-    }
+
+    def post(response: type[BaseModel], text: str) -> dict[str, Any]:
+        return {
+            "post": security
+            | {
+                "requestBody": body(ExplainRequest, "The IDs to score.") | {"required": True},
+                "responses": {200: body(response, text)}
+                | {status: body(Problem, text) for status, text in ERRORS.items()},
+            }
+        }
+
     health = {200: body(Health, "Requests are answered."), 503: body(Health, "They are not.")}
     metrics = security | {"responses": {200: {"description": "In Prometheus's format."}}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "MI-VFL", "version": __version__},
         "paths": {
-            EXPLAIN: {"post": explain},
+            EXPLAIN: post(ExplainResponse, "Predictions and reasons."),
+            WHAT_IF: post(WhatIfResponse, "What each flagged ID would have to change."),
             "/health": {"get": {"responses": health}},
             "/metrics": {"get": metrics},
         },

@@ -9,12 +9,18 @@ from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
-from mivfl_flwr.server.live import LiveExplaining, for_serving
+from mivfl_flwr.server.live import LiveExplaining, LiveWhatIf, for_serving
 from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.serving.links import Link, Unreachable, calling, ready_here
-from mivfl_flwr.serving.schema import ExplainRequest, ExplainResponse, ScoredId
+from mivfl_flwr.serving.schema import (
+    ChangedId,
+    ExplainRequest,
+    ExplainResponse,
+    ScoredId,
+    WhatIfResponse,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +45,7 @@ class Scorer:
 
     def explain(self, request: ExplainRequest) -> ExplainResponse:
         """Start again without a party that does not answer, if the model was trained for that."""
-        if unknown := request.rows.keys() - self._links.keys():
-            raise MIVFLError(
-                f"`rows` names {min(unknown)!r}, which is not one of {[*self._links]}."
-            )
+        self._require_known(request)
         links = dict(self._links)
         while True:
             job = LiveExplaining(
@@ -64,6 +67,15 @@ class Scorer:
                     unreachable=[party for party in self._links if party not in links],
                 )
 
+    def what_if(self, request: ExplainRequest) -> WhatIfResponse:
+        self._require_known(request)
+        job = LiveWhatIf(self.model, request.ids, None, parties=self._links)
+        with calling(self._links, request.rows) as exchange:
+            lines = job.answer(exchange)
+        ids, loose = map(str, request.ids), self.model.loose_ids
+        results = [ChangedId(id=i, **lines[canonical(i, loose=loose)]) for i in ids]
+        return WhatIfResponse(model=self.model.id, results=results)
+
     def probe(self) -> dict[str, PartyError | None]:
         """Ask every party about no ID, which shows whether it has the model and would serve it."""
         with ThreadPoolExecutor(len(self._links)) as threads:
@@ -74,6 +86,12 @@ class Scorer:
         found = [trouble for trouble in troubles.values() if trouble]
         silent = all(isinstance(trouble, Unreachable) for trouble in found)
         return not found or (self._can_do_without and silent and len(found) < len(troubles))
+
+    def _require_known(self, request: ExplainRequest) -> None:
+        if unknown := request.rows.keys() - self._links.keys():
+            raise MIVFLError(
+                f"`rows` names {min(unknown)!r}, which is not one of {[*self._links]}."
+            )
 
     def _trouble(self, party: str) -> PartyError | None:
         job = LiveExplaining(self.model, [], None)

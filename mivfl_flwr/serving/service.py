@@ -14,10 +14,9 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.errors import REFUSAL, MIVFLError, PartyError
 from mivfl_flwr.io.logs import Log
 from mivfl_flwr.party.data.live import GIVEN
-from mivfl_flwr.party.policy import REFUSAL
 from mivfl_flwr.records import problems
 from mivfl_flwr.serving.links import TooSlow, Unreachable
 from mivfl_flwr.serving.monitoring import ServiceMetrics, decisions, exposition
@@ -26,8 +25,11 @@ from mivfl_flwr.serving.schema import (
     EXPLAIN,
     MOST_AT_ONCE,
     MOST_BYTES,
+    WHAT_IF,
     ExplainRequest,
+    ExplainResponse,
     Health,
+    WhatIfResponse,
     openapi,
 )
 from mivfl_flwr.serving.scorer import Scorer
@@ -36,6 +38,8 @@ logger = logging.getLogger(__name__)
 
 PROBE_EVERY = 1.0  # seconds for which /health repeats itself, since anyone may ask
 FAILURE_LASTS = 10.0  # seconds for which /health tells of a failure that no probe explains
+
+Ask = Callable[[Scorer, ExplainRequest], ExplainResponse | WhatIfResponse]
 
 
 class Service(Router):
@@ -50,7 +54,8 @@ class Service(Router):
         self._probed: tuple[float, Health] | None = None
         self._failing_until = 0.0
         routes: dict[str, tuple[str, Handler]] = {
-            EXPLAIN: ("POST", self._explain),
+            EXPLAIN: ("POST", partial(self._take, Scorer.explain)),
+            WHAT_IF: ("POST", partial(self._take, Scorer.what_if)),
             "/health": ("GET", self._health),
             "/metrics": ("GET", partial(exposition, self._metrics.registry)),
             "/openapi.json": ("GET", self._description),
@@ -80,7 +85,7 @@ class Service(Router):
             trace = not isinstance(error, MIVFLError)
             logger.error("Model %s stays in use. %s", self._scorer.model.id, error, exc_info=trace)
 
-    async def _explain(self, headers: Headers, body: bytes) -> Response:
+    async def _take(self, ask: Ask, headers: Headers, body: bytes) -> Response:
         if "json" not in headers.get("content-type", ""):
             text = "Send JSON, with `Content-Type: application/json`."
             return problem(HTTPStatus.UNPROCESSABLE_ENTITY, text)
@@ -96,23 +101,25 @@ class Service(Router):
         self._under_way += 1
         try:
             if self._scorer.is_quick(request):  # another thread would add a fifth to its time
-                return self._answer(request)
-            return await asyncio.wrap_future(self._threads.submit(self._answer, request))
+                return self._answer(ask, request)
+            return await asyncio.wrap_future(self._threads.submit(self._answer, ask, request))
         except Exception:
             logger.exception("A request failed")
             return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "The service's log says what failed.")
         finally:
             self._under_way -= 1
 
-    def _answer(self, request: ExplainRequest) -> Response:
+    def _answer(self, ask: Ask, request: ExplainRequest) -> Response:
         try:
-            response = self._scorer.explain(request)
+            response = ask(self._scorer, request)
         except PartyError as error:
             logger.warning("%s", error)
             self._metrics.failures.labels(error.party).inc()
             return problem(_status(error, request), str(error), error.party)
         except MIVFLError as error:
             return problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        if isinstance(response, WhatIfResponse):  # which decides nothing
+            return Response(response.model_dump_json(), media_type=JSON)
         try:
             if self._log:
                 self._log.append(decisions(response))

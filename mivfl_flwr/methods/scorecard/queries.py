@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from mivfl_flwr.models.additive import Basis
-from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.models.bins import MIX_SCALE, Bins
 from mivfl_flwr.models.links import Matrix
 from mivfl_flwr.models.pairs import products
 
-BIN_SCALE, MIX_SCALE, RESIDUAL_SCALE = 2**5, 2**8, 2**10  # of B, T and r, to whole numbers
+BIN_SCALE, RESIDUAL_SCALE = 2**5, 2**10  # of B and r, to whole numbers
 UNIT = BIN_SCALE * MIX_SCALE  # of A
 SCALE = UNIT * RESIDUAL_SCALE
 MOST_MIXED = 64  # coefficients, beyond which a column's sums are simply those of its bins

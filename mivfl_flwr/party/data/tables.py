@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -142,6 +143,13 @@ class TableData(PartyData[list[Encoder]]):
             cells = self._cells(encoder.name, batch)
             levels = Categorical.fit(encoder.name, count_levels(cells), most, binning.fewest_rows)
             levels.bins = Bins.of_categories(levels.values(cells), len(levels.levels))
+            spelt = [
+                cell
+                for cell in set(cells)
+                if not cell.isascii() or cell.strip().lower() != fold(cell)
+            ]
+            known = ~np.isnan(levels.values(np.array(spelt, object)))
+            levels.spellings = sorted(compress(spelt, known))
             encoders[place] = _profiled(levels, cells)
         return encoders
 

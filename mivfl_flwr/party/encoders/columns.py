@@ -25,6 +25,7 @@ from mivfl_flwr.records import Array, Record
 ROWS_PER_BIN = 2000
 MOST_BINS = 10
 FEW_LEVELS, MOST_LEVELS = 32, 256
+MOST_DECIMALS = 6
 
 Inputs = NDArray[np.float64]
 
@@ -82,11 +83,14 @@ class Numeric(ColumnEncoder):
     convention: str | None = None  # the decimal mark or date order, for files that don't show it
     unit: str = ""  # the currency or "%" that training's cells had
     first_year: int | None = None  # of the hundred that a two-digit year names
+    decimals: int = MOST_DECIMALS  # to which training's values were written
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64], special: Sequence[float] = ()) -> Self:
         numbers = np.where(np.isin(values, special), np.nan, values)
         finite = numbers[np.isfinite(numbers)]
+        exact = (d for d in range(MOST_DECIMALS) if np.allclose(finite.round(d), finite, 1e-13, 0))
+        decimals = next(exact, MOST_DECIMALS)
         is_flag = bool(np.isin(finite, (0, 1)).all() and np.ptp(finite))
         low = np.quantile(finite, 0.01, method="higher")
         high = np.quantile(finite, 0.99, method="lower")
@@ -113,6 +117,7 @@ class Numeric(ColumnEncoder):
             special=list(special),
             median=np.quantile(finite, 0.5, method="lower"),
             is_flag=is_flag,
+            decimals=decimals,
             rows=len(values),
         )
         encoder.profile = Profile.of(values, encoder.unseen(values))
@@ -197,6 +202,7 @@ class Categorical(ColumnEncoder):
 
     type: Literal["categorical"] = "categorical"
     levels: list[str]  # "" is the level of missing cells
+    spellings: list[str] = []  # in training's cells, beyond the levels' own in any case of A to Z
 
     @classmethod
     def fit(

@@ -35,6 +35,7 @@ class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
 
     dry: bool = False
     one_of_close: bool = False  # mute close columns at other parties too, so that no slot spans two
+    keeps_copies: bool = False  # mute none across parties
 
     title = "Finding shared columns"
     reply = m.Prepared | m.Reblinded
@@ -120,7 +121,9 @@ class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
         keepers, muted = group(likeness, _preferences(model, owners, features))
         if self.one_of_close:
             muted = [mute or owners[i] != owners[keepers[i]] for i, mute in enumerate(muted)]
-        elif model.for_absence:  # a copy stands in where its keeper's party lacks the row
+        elif (
+            model.for_absence or self.keeps_copies
+        ):  # a copy stands in where its keeper's party lacks the row
             muted = [mute and owners[i] == owners[keepers[i]] for i, mute in enumerate(muted)]
         barred = likeness.close()[: len(owners), len(owners) :].sum(1)
         muted = [bool(mute or barred[i] or barred[keepers[i]]) for i, mute in enumerate(muted)]

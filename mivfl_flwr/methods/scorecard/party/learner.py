@@ -1,5 +1,6 @@
 """The scorecard at a party. Only its training imports scipy and SEAL, which scoring is spared."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -7,8 +8,8 @@ from numpy.typing import NDArray
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.methods.scorecard.party import reasons
-from mivfl_flwr.models.points import POINT
-from mivfl_flwr.party.curves import Logits
+from mivfl_flwr.models.points import POINT, Points
+from mivfl_flwr.party.curves import Curve, Logits
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -57,6 +58,9 @@ class ScorecardLearner(Learner):
         if not isinstance(request, m.GetPoints):
             raise MIVFLError(f"Its method has no step {request.kind!r}.")
         return reasons.answer(request, model, reasons.cell_points(model, inputs))
+
+    def points(self, model: PartyModel, curves: Sequence[Curve], inputs: NDArray[Any]) -> Points:
+        return reasons.cell_points(model, inputs)
 
     def logits(self, model: PartyModel) -> Logits:
         return lambda inputs: POINT * reasons.cell_points(model, inputs).sum(1)

@@ -41,7 +41,12 @@ def train(instruction: m.Instruction, snapshot: Snapshot, rows: PreparedRows) ->
     asked = planning.queries_of(model, rows.inputs[rows.training], first=request.first)
     if isinstance(request, m.SumPads):
         return _sum_pads(request, model, asked)
-    return _step(request, snapshot, asked, rows.inputs)
+    if request.role == "step":
+        return _step(request, snapshot, asked, rows.inputs)
+    snapshot.additive = snapshot.with_all = snapshot.with_all or snapshot.additive
+    assert snapshot.additive
+    weights = asked.basis.weights(snapshot.additive.coefficients) * (request.role == "restart")
+    return _masked_logits(request, model, asked, weights, rows.inputs)
 
 
 def _sum_pads(request: m.SumPads, model: PartyModel, asked: Queries) -> m.PadSums:
@@ -83,13 +88,7 @@ def _step(
     problem, logits = _problem(request, model, asked, sums, basis.weights(before.coefficients))
     snapshot.additive = additive.step(basis, before, problem, logits, last=request.last)
     weights = basis.weights(snapshot.additive.coefficients)
-    model.networks[m.ALL], model.outcome = {"points": to_points(weights)}, request.outcome
-    if request.last and not request.first:
-        whole = reasons.placed(cell_points(model, inputs).sum(1), request.masking)
-    else:
-        terms = basis.matrix(with_pairs(unmuted(model, inputs), model.pairs))
-        whole = _with_noise(model, request, terms @ weights)
-    reply = m.MaskedLogits(masked=_masked(whole, model, request))
+    reply = _masked_logits(request, model, asked, weights, inputs)
     reply.notes = leaks.notes(model, asked, sums, request)
     _keep_label_sums(model, request, sums[: sum(asked.sizes[: len(model.bins)])])
     if request.first and request.last:
@@ -142,8 +141,22 @@ def _keep_label_sums(model: PartyModel, request: m.ScorecardRound, sums: Matrix)
         model.label_sums.noise = request.noise
 
 
-def _masked(whole: Points, model: PartyModel, request: m.ScorecardRound) -> masks.Masked:
-    return masks.mask(whole, model.party, model.keys.pair_keys, request.masking.nonce)
+def _masked_logits(
+    request: m.ScorecardRound,
+    model: PartyModel,
+    asked: Queries,
+    weights: Matrix,
+    inputs: NDArray[Any],
+) -> m.MaskedLogits:
+    """Keep the weights as points, and answer with the logits that they give."""
+    model.networks[m.ALL], model.outcome = {"points": to_points(weights)}, request.outcome
+    if request.last and not request.first:
+        whole = reasons.placed(cell_points(model, inputs).sum(1), request.masking)
+    else:
+        terms = asked.basis.matrix(with_pairs(unmuted(model, inputs), model.pairs))
+        whole = _with_noise(model, request, terms @ weights)
+    masked = masks.mask(whole, model.party, model.keys.pair_keys, request.masking.nonce)
+    return m.MaskedLogits(masked=masked)
 
 
 def _mask(model: PartyModel, receipt: str) -> Key:

@@ -51,6 +51,17 @@ class Scorecard(Method):
             rounds.MaskedRounds(first=False),
         ]
 
+    def refitting(self, parties: list[str]) -> Stages:
+        from mivfl_flwr.methods.scorecard.server.refits import Refit
+        from mivfl_flwr.methods.scorecard.server.rounds import SumPads
+
+        _, *releases, _ = self.training(Settings())
+        # Each party keeps its copy of a shared column, or the keeper would get the credit for it.
+        stages: Stages = [SuppressAndCount(keeps_copies=True), *releases, Refit()]
+        for party in parties:
+            stages += [SumPads(first=False, again=True), Refit(without=party)]
+        return stages
+
     def explaining(self, k: int | None = None, toward: bool = False) -> Stages:
         return [SumPoints(k), FindShortfalls()]
 

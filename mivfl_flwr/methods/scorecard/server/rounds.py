@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,7 @@ class SumPads(Stage[m.PadSums]):
     """The key lives in this object alone. A job that resumes here makes a new one."""
 
     first: bool  # of the two releases
+    again: bool = False  # for more steps with the second, which cost nothing
 
     title = "Summing the encrypted pads"
     reply = m.PadSums
@@ -52,7 +53,8 @@ class SumPads(Stage[m.PadSums]):
                     f"Party {party!r} would send {size / 2**30:.1f} GiB of encrypted sums, and the "
                     "limit is 1 GiB. Merge classes, leave columns out, or lower most-rows."
                 )
-        (noise.plan if self.first else noise.refine)(state)
+        if not self.again:
+            (noise.plan if self.first else noise.refine)(state)
         state.scorecard.pad_key = secrets.token_hex(KEY_BYTES)
 
     def most_bytes(self, state: State, party: str) -> int:
@@ -119,6 +121,7 @@ class MaskedRounds(Stage[m.MaskedLogits]):
                 outcome=state.model.target.outcome,
                 first=self.first,
                 number=state.round,
+                role=self.role(state, party),
                 last=state.round + 1 == _steps(state, self.first),
                 padded=padded_sums.added(
                     _pad(state, party, state.round), taught.at(party, residuals)
@@ -161,6 +164,9 @@ class MaskedRounds(Stage[m.MaskedLogits]):
         elif last:
             self.conclude(state)
         return last
+
+    def role(self, state: State, party: str) -> Literal["step", "restart", "sit-out"]:
+        return "step"
 
     def conclude(self, state: State) -> None:
         state.training.logits = calibrated(state)[~state.training.is_train]
