@@ -15,7 +15,7 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.partition import DEMO_SETTINGS, DEMO_TARGET, demo_tables
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.tables.writing import write_csv
-from mivfl_flwr.report import terminal, wording
+from mivfl_flwr.report import terminal
 from mivfl_flwr.report.page import write_report
 from mivfl_flwr.report.summary import summarise
 from mivfl_flwr.server.model import load_model
@@ -36,8 +36,8 @@ def cancer(out: Path, engine: engines.Engine, overwrite: bool) -> None:
         settings=Settings(**DEMO_SETTINGS),
     )
     _run(config, files | {"labels": labels}, out, engine)
-    summarise(out)
     terminal.say(f"The parties' files are in {out / folders.DEMO_DATA}")
+    summarise(out)
 
 
 def loans(out: Path, engine: engines.Engine, overwrite: bool) -> None:
@@ -52,22 +52,9 @@ def loans(out: Path, engine: engines.Engine, overwrite: bool) -> None:
         settings=LENDING,
     )
     _run(config, made_up.files, out, engine)
-    summarise(out)
     results = Results.read(out)
     assert results.notices is not None
     _show_notice(results.notices)
-    parties = results.metrics["evidence"]["parties"]
-    lines = [
-        [
-            party,
-            f"{own['share']:.0%}",
-            wording.number(own["loss"], 3),
-            wording.span(own["loss_interval"], 3),
-        ]
-        for party, own in parties.items()
-    ]
-    header = ["party", "share of the reasons", "log loss that it saves", "95% interval"]
-    terminal.show("What each partner added", header, lines)
     flagged = results.predictions["id"][results.predictions["flagged"]]
     found, planted = made_up.found(results.notices, flagged)
     terminal.say(
@@ -75,6 +62,7 @@ def loans(out: Path, engine: engines.Engine, overwrite: bool) -> None:
         f"{len(flagged):,} declined test applicants ({found / planted:.0%}).\n"
         f"The made-up files are in {out / folders.DEMO_DATA}. See docs/tutorial.md."
     )
+    summarise(out)
 
 
 def _run(

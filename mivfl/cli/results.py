@@ -1,6 +1,5 @@
 """The commands that read a finished run."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -79,23 +78,21 @@ def versus(
         str | None, typer.Option(metavar="FILE", help="Labels, in place of a run's outcomes.csv.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A new folder for versus.json and changes.csv.")
+        Path | None, typer.Option(help="A new folder for the page, versus.json and changes.csv.")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Compare two runs' scores, decisions and reasons on the test rows that they share."""
-    from mivfl_flwr.io.tables.writing import write_csv
-    from mivfl_flwr.report.versus import summarise_versus
+    from mivfl_flwr.report.versus import summarise_versus, write_versus
     from mivfl_flwr.server.evaluation.versus import FinishedRun, compare
 
-    found, changes = compare(FinishedRun.read(first), FinishedRun.read(second), labels)
-    summarise_versus(found, changes)
+    runs = FinishedRun.read(first), FinishedRun.read(second)
+    found, changes = compare(*runs, labels)
     if out:
         with folders.drafted(out, folders.VERSUS, overwrite=overwrite) as draft:
-            (draft / "versus.json").write_text(json.dumps(found, indent=2, allow_nan=False) + "\n")
-            if found["decisions"]:
-                write_csv(changes, draft / "changes.csv")
-        terminal.say(f"Wrote {out}")
+            write_versus(found, changes, [run.results.metrics for run in runs], draft)
+    summarise_versus(found)
+    terminal.say(f"Open {out / 'versus.html'}" if out else "Add --out for a page with all figures.")
 
 
 COMMANDS = (report, show, shapes, versus)

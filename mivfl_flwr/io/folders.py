@@ -41,7 +41,7 @@ COMPARISON = (
     RUN + r"|comparison\.json|rankings\.csv|isi-(importance|impact|adaptability)\.(csv|png)"
 )
 SHAPES = r"shapes\.html|scorecard\.csv"
-VERSUS = r"versus\.json|changes\.csv"
+VERSUS = r"versus\.(json|html)|changes\.csv"
 SPLIT = r"(labels|party-\d+)\.csv"
 DEMO = rf"{RUN}|{DEMO_DATA}/[a-z0-9-]+\.csv"
 

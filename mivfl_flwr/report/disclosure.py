@@ -1,62 +1,58 @@
 """What each side could learn: by the method, and as `mivfl audit` measured it."""
 
+from pathlib import Path
 from statistics import median
+from typing import Literal
 
+from mivfl_flwr.io.results import read_json
 from mivfl_flwr.report import wording
 from mivfl_flwr.report.wording import Metrics
 
 # How far an attack may lie above its floor, and still count as little.
 PARTY, MEDIAN_COLUMN, WORST_COLUMN = 0.02, 0.03, 0.08
 LITTLE, MORE = "little more than the result itself tells", "more than the result itself tells"
-
-SERVER_GETS = {
-    "scorecard": "the sum of the parties' scores and each party's large reasons, which are "
-    "themselves information about a person",
-    "fast": "each party's outputs and scores for each row, from which it could infer their columns",
-    "paper": "each party's outputs and slopes, from which it could read their rows",
-    None: "each party's outputs for each row, from which it could infer their columns",
-}
+FAILED = f"The audit found a side that could learn {MORE}."
 
 
-def by_method(metrics: Metrics) -> str:
-    method, epsilon = wording.method(metrics), metrics["privacy"]["label_epsilon"]
+def kind(metrics: Metrics) -> Literal["private", "unbounded", "open"]:
+    """Say which terms hold. The release's scorecards hid the labels, but had no ε."""
     if metrics["privacy"].get("label_delta"):
-        labels = f"saw no label or score, only sums of labels with noise for ε = {epsilon:g}"
-    elif method == "scorecard":
-        labels = "saw no label, only noisy sums of labels and the model's scores"
-    elif epsilon == "off":
-        labels = "saw the labels"
-    else:
-        labels = f"saw labels that were randomised at ε = {epsilon:g}"
-    gets = SERVER_GETS.get(method, SERVER_GETS[None])
-    return f"In training the parties {labels}. The label holder got {gets}."
+        return "private"
+    return "unbounded" if wording.method(metrics) == "scorecard" else "open"
 
 
-def leaving(metrics: Metrics, terms: Metrics) -> str:
-    """List what a party's policy and the method let the server see."""
-    if wording.method(metrics) == "scorecard":
-        named = {"effects": "its large reasons"}
-        always = ["masked points"]
-    else:
-        named = {"embeddings": "embeddings", "effects": "effects"}
-        named |= {"tags": "the tags of any words", "words": "any words"}
-        always = ["logits", "scores"]
-    named |= {"sketches": "which columns are close", "drift": "drift figures"}
-    return ", ".join([*always, *(name for key, name in named.items() if terms.get(key, True))])
+def in_brief(metrics: Metrics) -> str:
+    epsilon = metrics["privacy"]["label_epsilon"]
+    if kind(metrics) == "private":
+        return f"Partners saw no label, only noisy sums of labels (ε = {epsilon:g})."
+    if kind(metrics) == "unbounded":
+        return "Partners saw no label, but each row's score, and sums of labels with no stated ε."
+    noise = "" if epsilon == "off" else f", randomised at ε = {epsilon:g}"
+    return f"Partners saw every training label{noise}. The label holder could infer their columns."
 
 
-def outcome(audit: Metrics) -> list[str]:
-    """Say in a sentence each what the attacks achieved."""
-    return [sentence for sentence, _ in _attacks(audit)]
+def unfit(metrics: Metrics) -> list[str]:
+    name = wording.method(metrics) or "model's"
+    text = f"The {name} method is unfit between organisations that may not share labels."
+    return [text] if kind(metrics) == "open" else []
+
+
+def read_audit(run: Path, metrics: Metrics) -> Metrics:
+    """Return the audit of a run, or of the model that scored it. It is empty if there was none."""
+    return read_json(run / "audit.json") or metrics.get("audit") or {}
+
+
+def audited(audit: Metrics) -> str:
+    if all(little for _, little in attacks(audit)):
+        return f"The audit found that each side could learn {LITTLE}."
+    return FAILED
 
 
 def warnings(audit: Metrics) -> list[str]:
-    if all(little for _, little in _attacks(audit)):
-        return []
-    return [f"The audit found a side that could learn {MORE}."]
+    return [FAILED] if audited(audit) == FAILED else []
 
 
-def _attacks(audit: Metrics) -> list[tuple[str, bool]]:
+def attacks(audit: Metrics) -> list[tuple[str, bool]]:
     """Return each attack in words, and whether it gained little over its floor."""
     found = []
     if labels := audit.get("labels"):
@@ -74,16 +70,16 @@ def _attacks(audit: Metrics) -> list[tuple[str, bool]]:
         found.append((text, little))
     if columns := audit.get("columns"):
         for phase in (p for p in ("training", "explaining", "drift") if p in columns[0]):
-            attacks = [column | column[phase] for column in columns]
-            found.append(_on_columns(f"From {phase}, the label holder", attacks, WORST_COLUMN))
-    if attacks := audit.get("between_parties", []):
-        found.append(_on_columns("Of other parties' columns, a party", attacks, PARTY))
+            tries = [column | column[phase] for column in columns]
+            found.append(_on_columns(f"From {phase}, the label holder", tries, WORST_COLUMN))
+    if tries := audit.get("between_parties", []):
+        found.append(_on_columns("Of other parties' columns, a party", tries, PARTY))
     return found
 
 
-def _on_columns(who: str, attacks: list[Metrics], most: float) -> tuple[str, bool]:
-    gains = [attack["inferred"] - attack["floor"] for attack in attacks]
-    worst = attacks[gains.index(max(gains))]
+def _on_columns(who: str, tries: list[Metrics], most: float) -> tuple[str, bool]:
+    gains = [attack["inferred"] - attack["floor"] for attack in tries]
+    worst = tries[gains.index(max(gains))]
     by = f", as {worst['attacker']} inferred it" if "attacker" in worst else ""
     little = median(gains) <= MEDIAN_COLUMN and max(gains) <= most
     text = (

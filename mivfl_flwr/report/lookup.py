@@ -1,6 +1,7 @@
 """Every row of a run, packed for the page's script: inside the page, or in files beside it."""
 
 import math
+from bisect import bisect
 from pathlib import Path
 from typing import Any
 
@@ -29,38 +30,32 @@ def write(results: Results, folder: Path) -> dict[str, Any]:
     """Return what the page holds. If that is not every row, write the files that hold them."""
     rows = _rows(results).reset_index(drop=True)
     split = results.split if results.split is not None else pd.DataFrame(columns=["id", "split"])
-    learnt = split.loc[split["split"] != "test", ["id"]]
-    lines, columns = _reasons(results.explanations)
-    notices = (
-        results.notices if results.notices is not None else pd.DataFrame(columns=["id", "text"])
-    )
-    numbers, texts = pd.factorize(notices["text"])
-    tables = {"reasons": lines, "notices": notices[["id"]].assign(text=numbers)}
+    learnt = split.loc[split["split"] != "test", "id"]
+    tables, index = _reasons(results)
     tables = {name: own.assign(id=_places(own["id"], rows["id"])) for name, own in tables.items()}
-    index = {"run": _stamp(results), "columns": columns, "texts": texts.tolist()}
-    beside, size = folder / folders.REPORT_ROWS, len(rows) + len(learnt) + len(lines)
+    index["run"] = _stamp(results)
+    beside, size = folder / folders.REPORT_ROWS, len(rows) + len(learnt) + len(tables["reasons"])
     for stale in beside.glob("*.js"):
         stale.unlink()
     if size <= MOST_INSIDE:
-        return index | {"starts": [], "part": _json(_part(rows, learnt["id"], tables))}
-    ids = [*rows["id"].tolist(), *learnt["id"].tolist()]
-    keys = [id_.encode("utf-16-be") for id_ in ids]  # a script compares text by these code units
-    order, step = (
-        sorted(range(len(ids)), key=keys.__getitem__),
-        math.ceil(len(ids) * IN_A_FILE / size),
-    )
-    files = np.empty(len(ids), np.int16)
-    files[order] = np.arange(len(ids)) // step
-    starts = [ids[place] for place in order[::step]]
-    del ids, keys, order
+        return index | {"starts": [], "part": _json(_part(rows, learnt, tables))}
+    starts, files = _dealt([*rows["id"].tolist(), *learnt.tolist()], math.ceil(size / IN_A_FILE))
     places = {name: files[table["id"]] for name, table in tables.items()}
     for number in range(len(starts)):
         own = {name: table[places[name] == number] for name, table in tables.items()}
         scored, others = np.split(files == number, [len(rows)])
-        part = _part(rows[scored], learnt["id"][others], own)
+        part = _part(rows[scored], learnt[others], own)
         script = f"receive({_json(index['run'])}, {number}, {_json(part)});\n"
         write_atomically(beside / f"{number}.js", script.encode())
     return index | {"starts": starts, "part": "null"}
+
+
+def _dealt(ids: list[str], files: int) -> tuple[list[str], NDArray[np.int16]]:
+    """Return each file's first ID, and each ID's file. Letter case has no part in either."""
+    keys = [id_.lower().encode("utf-16-be") for id_ in ids]  # a script compares these code units
+    starts = sorted(keys)[:: math.ceil(len(ids) / files)]
+    numbers = np.fromiter((bisect(starts, key) - 1 for key in keys), np.int16)
+    return [start.decode("utf-16-be") for start in starts], numbers
 
 
 def _stamp(results: Results) -> str:
@@ -73,18 +68,24 @@ def _rows(results: Results) -> pd.DataFrame:
     rows = predictions.shown(results.metrics, lines).join(lines.filter(["id", "base", "other"]))
     if "flagged" in lines:
         rows["flagged"] = lines["flagged"].fillna(False).astype(int)
+    if "score" in lines:
+        rows["score"] = pd.to_numeric(lines["score"], errors="coerce").astype(float)
     rows["status"] = lines["status"].replace("ok", "")
     return rows.apply(_rounded)
 
 
-def _reasons(explanations: pd.DataFrame) -> tuple[pd.DataFrame, list[list[str]]]:
-    """Return the reasons with a number for each column, and the columns."""
-    lines = explanations[["id"]].assign(
-        column=explanations.groupby(reasons.KEY, sort=False).ngroup(),
-        importance=(1000 * explanations["importance"]).round().astype(int),
-        effect=_rounded(explanations["effect"], DIGITS - 2),
+def _reasons(results: Results) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """Return the reasons and the notices with numbers for columns and texts, and those lists."""
+    given, cited = results.explanations, reasons.notices(results)
+    both = pd.concat([table[["id", *reasons.KEY, "effect"]] for table in (given, cited)])
+    lines = both[["id"]].assign(
+        column=both.groupby(reasons.KEY, sort=False).ngroup().to_numpy(),
+        effect=_rounded(both["effect"], DIGITS - 2).to_numpy(),
     )
-    return lines, explanations[reasons.KEY].drop_duplicates().to_numpy().tolist()
+    numbers, texts = pd.factorize(cited["text"])
+    tables = {"reasons": lines[: len(given)], "notices": lines[len(given) :].assign(text=numbers)}
+    columns = both[reasons.KEY].drop_duplicates().to_numpy().tolist()
+    return tables, {"columns": columns, "texts": texts.tolist()}
 
 
 def _rounded(column: pd.Series, digits: int = DIGITS) -> pd.Series:

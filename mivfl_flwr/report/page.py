@@ -24,17 +24,18 @@ ISI_READINGS = ("importance", "impact", "adaptability")
 def write_report(results: Results, folder: Path, overlays: Overlays | None = None) -> None:
     """Write the page, with whatever `mivfl audit` or `mivfl compare` left in the folder."""
     metrics, explanations, lines = results.metrics, results.explanations, results.predictions
-    ranking, stand_ins = reasons.ranking(explanations), reasons.stand_ins(results.overlaps)
-    audit, heat = read_json(folder / "audit.json"), None
+    ranking, stand_ins = reasons.ranking(lines, explanations), reasons.stand_ins(results.overlaps)
+    audit, heat = disclosure.read_audit(folder, metrics), None
     if len(explanations):
         heat = reasons.heat(lines, explanations, HEAT_ROWS, HEAT_COLUMNS)
+    parties = ranking.groupby("party")[["effect", "share"]].sum(min_count=1)
     page = render(
         "page",
         metrics=metrics,
         evidence=metrics.get("evidence") or {},
-        drifted=verdict.drift_warnings(metrics),
-        warnings=verdict.warnings(metrics) + disclosure.warnings(audit),
-        findings=verdict.findings(metrics, ranking, audit),
+        warnings=verdict.warnings(metrics, audit),
+        measure="share" if ranking["effect"].hasnans else "effect",
+        parties=parties.reset_index().to_dict("records"),
         colours=reasons.colours([*metrics["parties"], *metrics["away"]]),
         ranking=ranking.head(MOST_COLUMNS).to_dict("records"),
         unranked=max(0, len(ranking) - MOST_COLUMNS),

@@ -5,7 +5,6 @@ from textwrap import fill
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from mivfl_flwr.report import predictions, reasons, wording
 
@@ -13,12 +12,13 @@ MOST_BARS = 20
 TITLE_WIDTH = 70
 
 
-def columns(metrics: wording.Metrics, explanations: pd.DataFrame) -> Figure:
+def columns(metrics: wording.Metrics, ranking: pd.DataFrame) -> Figure:
     """Draw the leading columns, coloured by party."""
-    toward = f" among reasons toward {metrics['toward']}" if metrics.get("toward") else ""
-    figure = _bars(metrics, reasons.ranking(explanations), "share", f"share of importance{toward}")
-    figure.axes[0].xaxis.set_major_formatter(PercentFormatter(1))
-    return figure
+    toward = f", among reasons toward {metrics['toward']}" if metrics.get("toward") else ""
+    if ranking["effect"].hasnans:
+        return _bars(metrics, ranking, "share", f"share of importance{toward}")
+    label = f"average effect on {wording.effect_unit(metrics)}{toward}"
+    return _bars(metrics, ranking, "effect", label)
 
 
 def row(metrics: wording.Metrics, line: pd.DataFrame, own: pd.DataFrame) -> Figure:
@@ -39,6 +39,8 @@ def _bars(metrics: wording.Metrics, table: pd.DataFrame, values: str, label: str
     axes.barh(range(len(table)), table[values], color=[colours[p] for p in table["party"]])
     axes.set_yticks(range(len(table)), table["feature"], parse_math=False)
     axes.set_xlabel(label, parse_math=False)
+    if values == "effect" and wording.multiplies(metrics):
+        axes.xaxis.set_major_formatter(lambda size, _: wording.effect(metrics, size))
     axes.invert_yaxis()
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.spines[["top", "right", "left"]].set_visible(False)

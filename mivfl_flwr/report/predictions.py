@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mivfl_flwr.report import wording
-from mivfl_flwr.report.wording import Metrics
+from mivfl_flwr.report.wording import Metrics, amount, chance
 
 
 def shown(metrics: Metrics, lines: pd.DataFrame) -> pd.DataFrame:
@@ -37,12 +36,12 @@ def in_words(metrics: Metrics, lines: pd.DataFrame) -> dict[str, str]:
 def _words(metrics: Metrics, row: dict[Any, Any]) -> str:
     target, classes, value = metrics["target"], metrics["classes"], row["value"]
     if not classes:
-        return f"a predicted {target} of {wording.amount(value, 6)}"
-    text = f"a probability of {value:.1%} that {target} is {classes[row['named']]}"
+        return f"a predicted {target} of {amount(value, 6)}"
+    text = f"a probability of {chance(value)} that {target} is {classes[row['named']]}"
     if "rival" in row:
         place = "likeliest" if row["rival_value"] > value else "runner-up"
-        text += f"; the {place} is {classes[row['rival']]}, at {row['rival_value']:.1%}"
+        text += f"; the {place} is {classes[row['rival']]}, at {chance(row['rival_value'])}"
     if "flagged" in row:
         flagged = "flagged" if row["flagged"] else "not flagged"
-        text += f", and is {flagged} at the cut-off of {metrics['decisions']['cutoff']:.1%}"
+        text += f", and is {flagged} at the cut-off of {chance(metrics['decisions']['cutoff'])}"
     return text

@@ -6,6 +6,8 @@ from itertools import chain, count
 import numpy as np
 import pandas as pd
 
+from mivfl_flwr.io.results import Results
+
 KEY = ["party", "feature"]
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c7a00", "#5e3c99")
@@ -20,12 +22,31 @@ def colours(parties: list[str]) -> dict[str, str]:
     return dict(zip(parties, chain(PALETTE, more), strict=False))
 
 
-def ranking(explanations: pd.DataFrame) -> pd.DataFrame:
-    """Return each column's `share` of all importance, and of the `rows` that name it."""
-    columns = explanations.groupby(KEY, sort=False)["importance"]
-    totals, rows = columns.sum(), (explanations["rank"] == 1).sum()
-    table = pd.DataFrame({"share": totals / (totals.sum() or 1), "rows": columns.size() / rows})
-    return table.sort_values("share", ascending=False, kind="stable").reset_index()
+def ranking(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFrame:
+    """Rank the columns by `effect`: the mean size of theirs over all scored rows.
+
+    `rows` is the share of rows that name one, and `share` its share of all importance. That
+    decides the order if a party withholds its effects, in which case every `effect` is NaN.
+    """
+    groups = explanations.assign(effect=explanations["effect"].abs()).groupby(KEY, sort=False)
+    totals, rows = groups[["effect", "importance"]].sum(), predictions["prediction"].count()
+    table = pd.DataFrame(
+        {
+            "effect": np.nan if explanations["effect"].hasnans else totals["effect"] / rows,
+            "share": totals["importance"] / (totals["importance"].sum() or 1),
+            "rows": groups.size() / rows,
+        }
+    )
+    return table.sort_values(["effect", "share"], ascending=False).reset_index()
+
+
+def notices(results: Results) -> pd.DataFrame:
+    """Return each notice's reasons, with any code in its `text`. The release wrote no `effect`."""
+    if (table := results.notices) is None or table.empty:
+        return results.explanations[:0].assign(text="")
+    if "effect" not in table:
+        table = table.merge(results.explanations[["id", *KEY, "effect"]], "left")
+    return table.assign(text=table["text"] + (" (" + table["code"] + ")").replace(" ()", ""))
 
 
 def matrix(explanations: pd.DataFrame, values: str) -> pd.DataFrame:
@@ -46,7 +67,7 @@ def heat(
     order = ["prediction", *[name for name in scored.columns if name.startswith("p_")][-1:]]
     ids = spaced(scored.sort_values(order, kind="stable")["id"], rows)
     own = explanations[explanations["id"].isin(ids)]
-    leaders = ranking(own).head(columns).sort_values("party", kind="stable")
+    leaders = ranking(scored, own).head(columns).sort_values("party", kind="stable")
     return matrix(own, "importance").loc[ids, pd.MultiIndex.from_frame(leaders[KEY])]
 
 

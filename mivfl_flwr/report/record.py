@@ -1,5 +1,8 @@
 """What a validator needs in order to know how a run was made."""
 
+import re
+from pathlib import PureWindowsPath
+
 from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.settings import Settings
 from mivfl_flwr.report import wording
@@ -9,16 +12,16 @@ UNKNOWN = "not recorded"
 
 
 def facts(metrics: Metrics) -> dict[str, str]:
-    settings, usual = metrics.get("settings", {}), Settings().model_dump(mode="json")
-    changed = {key: value for key, value in settings.items() if value != usual.get(key)}
+    used, usual = settings(metrics), Settings().model_dump(mode="json")
+    changed = {key: value for key, value in used.items() if value != usual.get(key)}
     listed = {
         "Finished": wording.moment(metrics.get("finished")),
         "Model": metrics["model"],
         "Version": f"mivfl-flwr {metrics['version']}" if "version" in metrics else UNKNOWN,
         "Method": wording.method(metrics) or UNKNOWN,
         "Target": _target(metrics),
-        "Seed": str(settings.get("seed", UNKNOWN)),
-        "Settings": (options(changed) or "all as by default") if settings else UNKNOWN,
+        "Seed": str(used.get("seed", UNKNOWN)),
+        "Settings": options(changed),
         "Rows": f"{wording.rows(metrics)}. {wording.label_rates(metrics) or ''}",
         "Split": _split(metrics) if metrics["action"] == "train" else None,
         "Excluded": _excluded(metrics),
@@ -26,6 +29,21 @@ def facts(metrics: Metrics) -> dict[str, str]:
         "Cost": f"{metrics['round_trips']:,} round trips, {metrics['bytes'] / 1e6:,.1f} MB",
     }
     return {name: text for name, text in listed.items() if text}
+
+
+def settings(metrics: Metrics) -> Metrics:
+    """Return the settings that the run had a use for, with the values that it chose if unset."""
+    chosen = {
+        "k": metrics["k"],
+        "task": metrics["task"],
+        "positive": metrics["positive_class"],
+        "head": metrics.get("head"),
+        "alignment": metrics["privacy"]["alignment"],
+        "label_epsilon": metrics["privacy"]["label_epsilon"],
+        "cutoff": metrics.get("decisions", {}).get("cutoff"),
+    }
+    values = metrics.get("settings", {}) | {key: own for key, own in chosen.items() if own}
+    return {key: own for key, own in values.items() if key not in metrics.get("unused", ())}
 
 
 def files(metrics: Metrics) -> list[dict[str, str]]:
@@ -44,18 +62,30 @@ def files(metrics: Metrics) -> list[dict[str, str]]:
 
 
 def options(values: Metrics) -> str:
-    """Write settings or input options under the names of their flags.
+    """Write the settings or input options that are set, under the names of their flags.
 
-    >>> options({"cutoff_share": 0.2, "exclude": ["sex", "age"], "head": None})
-    'cutoff-share = 0.2; exclude = sex, age; head = none'
+    >>> options({"cutoff_share": 0.2, "head": None, "drop": ["a", "b"], "reasons": "in/x.csv"})
+    'cutoff-share = 0.2; drop = a, b; reasons = x.csv'
     """
-    return "; ".join(f"{key.replace('_', '-')} = {_value(own)}" for key, own in values.items())
+    given = {key: own for key, own in values.items() if own not in (None, [])}
+    if "reasons" in given:
+        given["reasons"] = PureWindowsPath(given["reasons"]).name  # it knows both kinds of slash
+    return "; ".join(f"{key.replace('_', '-')} = {_value(own)}" for key, own in given.items())
+
+
+def without_folders(text: str) -> str:
+    """Shorten a path in a note to the file's name, since the page is passed on.
+
+    >>> without_folders("It comes from /home/ann/.mivfl/secret. Keep it.")
+    'It comes from secret. Keep it.'
+    """
+    return re.sub(r"(?<!\S)(/|[A-Z]:\\)\S.*[/\\]", "", text)
 
 
 def _value(value: object) -> str:
     if isinstance(value, list):
-        return ", ".join(map(str, value)) or "none"
-    return "none" if value is None else str(value)
+        return ", ".join(map(_value, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _target(metrics: Metrics) -> str:

@@ -1,56 +1,56 @@
-"""What `mivfl versus` says."""
+"""What `mivfl versus` writes and says."""
+
+import json
+from pathlib import Path
 
 import pandas as pd
 
-from mivfl_flwr.report import wording
-from mivfl_flwr.report.terminal import say, show
+from mivfl_flwr.io.storage import write_atomically
+from mivfl_flwr.io.tables.writing import write_csv
+from mivfl_flwr.report import disclosure, wording
+from mivfl_flwr.report.rendering import render
+from mivfl_flwr.report.terminal import say
 from mivfl_flwr.report.wording import Metrics, number
 
-MOST_MOVES, MOST_IDS = 10, 5
+
+def write_versus(found: Metrics, changes: pd.DataFrame, runs: list[Metrics], folder: Path) -> None:
+    (folder / "versus.json").write_text(json.dumps(found, indent=2, allow_nan=False) + "\n")
+    if found["decisions"]:
+        write_csv(changes, folder / "changes.csv")
+    values = {"found": found, "changes": changes, "runs": runs, "findings": _findings(found)}
+    page = render("versus", **values, disclosure=disclosure)
+    write_atomically(folder / "versus.html", page.encode())
 
 
-def summarise_versus(found: Metrics, changes: pd.DataFrame) -> None:
-    for side in ("first", "second"):
-        say(f"The {side} is {found[side]['folder']}, model {found[side]['model']}.")
+def summarise_versus(found: Metrics) -> None:
+    say(f"The first is {found['first']['folder']}, and the second {found['second']['folder']}.")
     for text in found["warnings"]:
-        say(f"Warning: {text}", "yellow")
-    lines = [
-        [
-            wording.SCORES[name],
-            *(number(own[key]) for key in ("first", "second", "difference")),
-            wording.span(own["interval"]),
-        ]
-        for name, own in found["scores"].items()
-    ]
-    header = ["", "first", "second", "second less first", "paired 95% interval"]
-    show(f"Scores on the {found['rows']['labelled']:,} labelled rows of both", header, lines)
-    say("\n" + _winner(found["scores"]))
-    if reasons := found["reasons"]:
-        say(
-            f"Of each row's top {reasons['k']} reasons, {reasons['in_common']:.0%} are the same in "
-            f"both. The first reason is the same in {reasons['same_first']:.0%} of the rows."
-        )
+        say(f"Warning: {text}", "bold yellow")
+    for topic, text in _findings(found).items():
+        say(f"{topic}: {text}")
+
+
+def _findings(found: Metrics) -> dict[str, str]:
+    topics = {"Scores": _winner(found["scores"])}
     if decisions := found["decisions"]:
-        _show_changes(decisions, found["rows"]["shared"], changes)
+        what = "decision at the cut-off" if decisions["by"] == "flagged" else "predicted class"
+        count = f"{decisions['changed']:,} of {found['rows']['shared']:,}"
+        topics["Decisions"] = f"The {what} changes in {count} rows."
+    if reasons := found["reasons"]:
+        topics["Reasons"] = (
+            f"Of each row's top {reasons['k']}, {reasons['in_common']:.0%} are the same in both. "
+            f"The leading one is the same in {reasons['same_first']:.0%} of the rows."
+        )
+    return topics
 
 
 def _winner(scores: Metrics) -> str:
-    name = "r2" if "r2" in scores else "auroc"
-    low, high = scores[name]["interval"] or (0, 0)
+    name, own = next((wording.SCORES[key], own) for key, own in scores.items())
+    figures = (
+        f"The first has {number(own['first'], 3)} and the second {number(own['second'], 3)} "
+        f"(95% interval of the second's lead: {wording.span(own['interval'], 3)})."
+    )
+    low, high = own["interval"] or (0, 0)
     if low <= 0 <= high:
-        return f"These rows do not show which model has the higher {wording.SCORES[name]}."
-    return f"The {'second' if low > 0 else 'first'} has the higher {wording.SCORES[name]}."
-
-
-def _show_changes(decisions: Metrics, rows: int, changes: pd.DataFrame) -> None:
-    what = "The decision at the cut-off" if decisions["by"] == "flagged" else "The predicted class"
-    title = f"{what} changes in {decisions['changed']:,} of {rows:,} rows"
-    if changes.empty:
-        say(f"{title}.")
-        return
-    lines = []
-    for move in decisions["moves"][:MOST_MOVES]:
-        own = changes[(changes["first"] == move["first"]) & (changes["second"] == move["second"])]
-        ids = ", ".join(own["id"].head(MOST_IDS))
-        lines.append([move["first"], move["second"], ids, f"{move['rows']:,}"])
-    show(title, ["first", "second", "such as", "rows"], lines, left=3)
+        return f"These rows do not show which model has the higher {name}. {figures}"
+    return f"The {'second' if low > 0 else 'first'} has the higher {name}. {figures}"

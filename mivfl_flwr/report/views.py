@@ -20,15 +20,15 @@ class Views:
     metrics: dict[str, Any]
 
     def ranking(self) -> pd.DataFrame:
-        """Return each column's `share` of all importance, and of the `rows` that name it."""
-        return reasons.ranking(self.explanations)
+        """Rank the columns by mean absolute `effect`, with their `share` of importance."""
+        return reasons.ranking(self.predictions, self.explanations)
 
     def plot(self, id: object = None) -> "Figure":
         """Draw the leading columns, or the reasons of one ID."""
         from mivfl_flwr.report import plots
 
         if id is None:
-            return plots.columns(self.metrics, self.explanations)
+            return plots.columns(self.metrics, self.ranking())
         wanted = canonical(str(id), loose=self.metrics["loose_ids"])
         lines = self.predictions[self.predictions["id"] == wanted]
         if lines["prediction"].isna().all():
@@ -53,12 +53,12 @@ class Views:
         return pd.DataFrame(index=ids)
 
     def _findings(self) -> dict[str, str]:
-        return verdict.findings(self.metrics, self.ranking())
+        return verdict.findings(self.metrics, self.ranking(), {})
 
     def _repr_html_(self) -> str:
         from mivfl_flwr.report.rendering import render
 
-        warnings = verdict.drift_warnings(self.metrics) + verdict.warnings(self.metrics)
+        warnings = verdict.warnings(self.metrics, {})
         return render(
             "notebook", metrics=self.metrics, warnings=warnings, findings=self._findings()
         )

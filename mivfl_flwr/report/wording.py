@@ -1,8 +1,11 @@
 """How metrics are put into words, for the report and the terminal alike."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
+
+import numpy as np
 
 from mivfl_flwr.notes import Note
 
@@ -10,6 +13,7 @@ Metrics = Mapping[str, Any]
 
 SCORES = {
     "auroc": "AUROC",
+    "gini": "Gini",
     "auprc": "AUPRC",
     "accuracy": "accuracy",
     "log_loss": "log loss",
@@ -25,13 +29,6 @@ REFERENCES = {
     "pooled_isi": "pooled ISI ({chosen} model chosen)",
     "pooled_isi_shallow": "pooled ISI, {shallow} model",
     "pooled_boosting": "pooled gradient boosting",
-}
-CHOICES = {
-    "selected": "each row's reasons",
-    "random": "{k} at random",
-    "best_fixed": "the best fixed list of {k}",
-    "unselected": "all but the reasons",
-    "all_features": "all columns",
 }
 ISI = (
     "ISI (Interactive Stepwise Influence) is a network that is trained through a shallow model "
@@ -75,8 +72,44 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:z.1%}"
 
 
+def chance(probability: float) -> str:
+    """Write a probability, and never as a certainty.
+
+    >>> chance(0.25), chance(0.99996), chance(0)
+    ('25.0%', 'over 99.9%', 'under 0.1%')
+    """
+    text = f"{probability:z.1%}"
+    return {"100.0%": "over 99.9%", "0.0%": "under 0.1%"}.get(text, text)
+
+
+def multiplies(metrics: Metrics) -> bool:
+    """Whether effects are logarithms of an amount, which readers are shown as factors."""
+    return bool(metrics.get("scale", {}).get("link") == "log")
+
+
+def effect(metrics: Metrics, size: float) -> str:
+    if math.isnan(size):
+        return "withheld"
+    if multiplies(metrics):
+        return f"\N{MULTIPLICATION SIGN}{amount(math.exp(size), 3)}"
+    return f"+{amount(size, 3)}" if size > 0 else amount(size, 3)
+
+
 def span(bounds: list[float] | None, digits: int = 4) -> str:
     return " to ".join(number(bound, digits) for bound in bounds) if bounds else "n/a"
+
+
+def with_gini(scores: Metrics) -> Metrics:
+    """Put Gini, which is 2 AUROC - 1, after AUROC. This takes scores or their intervals.
+
+    >>> with_gini({"auroc": 0.75, "accuracy": 0.9})
+    {'auroc': 0.75, 'gini': 0.5, 'accuracy': 0.9}
+    """
+    if "auroc" not in scores:
+        return scores
+    auroc = scores["auroc"]
+    gini = None if auroc is None else (2 * np.array(auroc) - 1).tolist()
+    return {"auroc": auroc, "gini": gini, **scores}
 
 
 def scores_by_source(metrics: Metrics, comparison: Metrics | None = None) -> dict[str, Metrics]:
@@ -91,7 +124,7 @@ def scores_by_source(metrics: Metrics, comparison: Metrics | None = None) -> dic
         named |= {f"{party} alone": scores for party, scores in comparison["alone"].items()}
         for key, text in REFERENCES.items():
             named[text.format(**comparison["isi"])] = comparison["test"][key]
-    return named
+    return {source: with_gini(scores) for source, scores in named.items()}
 
 
 def method(metrics: Metrics) -> str | None:
@@ -132,29 +165,10 @@ def effect_unit(metrics: Metrics) -> str:
     )
 
 
-def importance(metrics: Metrics) -> str:
-    if method(metrics) == "scorecard":
-        return "Importance is a reason's share of the sizes of the row's listed effects."
-    return (
-        "Importance is a column's share of how much the row's prediction depends on all columns. "
-        "An important column has little effect where its value is a typical one."
-    )
-
-
-def worth(metrics: Metrics) -> str:
-    """Say how a party's worth was measured, as the opening of a sentence."""
-    if metrics["privacy"].get("label_delta"):
-        return "Without the points of a party's named reasons, and no retraining"
-    if method(metrics) == "scorecard":
-        return "Without a party's points, on the training rows and as that party reports it"
-    if "version" not in metrics:
-        return "With a party's columns hidden from the judge, which is a second predictor"
-    return "With a party's outputs replaced by an average row's, and no retraining"
-
-
 def worths(metrics: Metrics) -> tuple[str, dict[str, tuple[float, list[float] | None]]]:
     """Return what changes without a party, and each measured one's size and interval."""
-    parties, score = metrics["evidence"]["parties"], SCORES[metrics["evidence"]["score"]]
+    evidence = metrics.get("evidence", {})
+    parties, score = evidence.get("parties", {}), SCORES.get(evidence.get("score"))
     key, bounds, change = "worth", "interval", f"{score} falls"
     if all(found.get(key) is None for found in parties.values()):
         key, bounds, change = "loss", "loss_interval", "log loss rises"
@@ -200,5 +214,6 @@ def label_rates(metrics: Metrics) -> str | None:
     )
 
 
-def notes(metrics: Metrics, level: str) -> list[str]:
-    return [str(Note(**note)) for note in metrics["note_details"] if note["level"] == level]
+def notes(metrics: Metrics) -> list[str]:
+    """List the remarks that are no warnings."""
+    return [str(Note(**note)) for note in metrics["note_details"] if note["level"] == "info"]

@@ -60,11 +60,15 @@ class Method(ABC):
     def training(self, settings: Settings) -> Stages:
         """Return the stages from the parties' encoding of their rows to a trained model."""
 
-    def ignored(self, settings: Settings) -> list[Note]:
-        """Warn of settings that were changed to no effect."""
+    def unused(self, settings: Settings) -> set[str]:
+        """Name the settings that such a run never reads."""
         adversarial = {"steps", "same_row"} if settings.suppression == "adversarial" else set()
         noise = {"label_bounds"} if isinstance(settings.label_epsilon, float) else set()
-        changed = settings.model_dump(exclude_defaults=True).keys() & OPTIONAL
+        return OPTIONAL - self.settings - adversarial - noise
+
+    def ignored(self, settings: Settings) -> list[Note]:
+        """Warn of settings that were changed to no effect."""
+        changed = settings.model_dump(exclude_defaults=True).keys() & self.unused(settings)
         if self.masks and settings.label_epsilon == "off":  # its noise cannot be switched off
             changed.add("label_epsilon")
         return [
@@ -72,7 +76,7 @@ class Method(ABC):
                 "ignored",
                 f"`{name.replace('_', '-')}` has no effect in this {settings.method} run.",
             )
-            for name in sorted(changed - self.settings - adversarial - noise)
+            for name in sorted(changed)
         ]
 
     @abstractmethod

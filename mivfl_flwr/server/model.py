@@ -86,6 +86,7 @@ class ServerModel(Stored):
     unknown: dict[str, list[float]] = {}  # by party: what it adds to them that it lacks a row
     epsilon: float | None = None  # of a scorecard's training
     epsilon_left: float | None = None  # of a deployment's budget, just after it
+    audit: dict[str, Any] = {}  # what `mivfl audit` found, for the reports of later months
     cutoff: float | None = None  # the probability from which a row is flagged
     cutoffs: Cutoffs | None = None  # to choose another from
 

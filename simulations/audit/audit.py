@@ -61,6 +61,7 @@ def audit(
         **_on_columns(findings, own or COORDINATOR),
     }
     write_atomically(folder / "audit.json", json.dumps(found, indent=2, allow_nan=False).encode())
+    job.state.model.audit = {key: own for key, own in found.items() if key != "findings"}
     job.write(folder)
     return found
 

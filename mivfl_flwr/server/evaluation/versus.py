@@ -14,6 +14,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.results import FILES, Results
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.writing import read_csv
+from mivfl_flwr.report.wording import with_gini
 from mivfl_flwr.server.evaluation.evidence import Metrics
 from mivfl_flwr.server.evaluation.scoring import Bootstrap
 from mivfl_flwr.server.labels.labels import outcomes
@@ -35,6 +36,11 @@ class FinishedRun:
         if results.predictions.empty:
             raise MIVFLError(f"{folder} has no predictions to compare.")
         return cls(folder, results, results.predictions.dropna(subset="prediction").set_index("id"))
+
+    @property
+    def name(self) -> str:
+        """What a page may call it, which is not by its path."""
+        return self.folder.resolve().name
 
     @property
     def target(self) -> Target:
@@ -90,7 +96,7 @@ def compare(
         warnings.append("The runs' reasons were not asked for toward the same outcome.")
     decisions, changes = _decisions(runs, ids, known["outcome"])
     found = {
-        side: {"folder": str(run.folder), "model": run.results.metrics["model"]}
+        side: {"folder": str(run.folder), "name": run.name, "model": run.results.metrics["model"]}
         for side, run in zip(SIDES, runs, strict=True)
     }
     return found | {
@@ -113,12 +119,12 @@ def _learnt_by(run: FinishedRun, other: FinishedRun) -> pd.Index | None:
 def _overlap(run: FinishedRun, other: FinishedRun, learnt: pd.Index | None) -> list[str]:
     """Say so if one run scored rows that the other's model has learnt from."""
     if learnt is None:
-        text = f"{other.folder} does not list the rows that its model learnt from"
+        text = f"{other.name} does not list the rows that its model learnt from"
         return [f"{text}. Any among those compared would flatter it."]
     count = int(run.scored.index.isin(learnt).sum())
     text = (
-        f"{count:,} of the {len(run.scored):,} rows that {run.folder} scored were in the "
-        f"training of {other.folder}. They are left out."
+        f"{count:,} of the {len(run.scored):,} rows that {run.name} scored were in the "
+        f"training of {other.name}. They are left out."
     )
     return [text] if count else []
 
@@ -151,6 +157,9 @@ def _scores(runs: tuple[FinishedRun, ...], known: pd.DataFrame) -> Metrics:
     truth = known["outcome"].to_numpy(float if target.task == "regression" else object)
     weights = known["weight"].to_numpy() if "weight" in known else None
     first, second = (Bootstrap(target, run.logits(known.index), truth, weights) for run in runs)
+    for scored in (first, second) if "auroc" in first.scores else ():
+        scored.draws["gini"] = 2 * scored.draws["auroc"] - 1
+        scored.scores = dict(with_gini(scored.scores))
     return {
         name: {"first": first.scores[name], "second": second.scores[name]}
         | dict(zip(("difference", "interval"), second.less(first, name), strict=True))

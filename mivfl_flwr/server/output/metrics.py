@@ -122,7 +122,8 @@ def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
     target, moved = model.target, drift.measure(model, explained)
     state.notes += drift.notes(moved)
     metrics: Metrics = of_any_job(state, "explain") | {"toward": explained.toward, "drift": moved}
-    metrics |= _how_trained(model)
+    metrics |= _how_trained(model) | {"audit": model.audit}
+    metrics["training_test"] = model.reference.test if model.reference else None
     if model.cutoff:
         flagged = cutoffs.flagged(explained.logits[m.ALL], model.cutoff)
         flagged_share = decisions.share(flagged, np.ones(len(flagged)))
@@ -133,7 +134,6 @@ def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
     wanted, labels = _labelled(target, alignment.ids, outcomes.labels)
     metrics["rows"] |= {"test": len(rows), "unlabelled": len(explained.ids) - len(rows)}
     metrics["label_rates"] = _label_rates(target, labels, alignment.complete()[wanted])
-    metrics["training_test"] = model.reference.test if model.reference else None
     for name in outcomes.extras.lacked:
         state.notes.append(
             warning("fairness", f"the labels have no column {name!r} to measure by.")
@@ -147,6 +147,8 @@ def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
 def _how_trained(model: ServerModel) -> Metrics:
     return {
         "settings": model.settings.model_dump(mode="json", exclude={"label_secret"}),
+        "unused": sorted(method_of(model.settings).unused(model.settings)),
+        "head": "interaction" if model.embedding else "additive",
         "excluded": model.excluded,
         "scale": {"base": model.base, "deviation": model.target.deviation},
     }
