@@ -28,14 +28,13 @@ def write_report(results: Results, folder: Path, overlays: Overlays | None = Non
     audit, heat = disclosure.read_audit(folder, metrics), None
     if len(explanations):
         heat = reasons.heat(lines, explanations, HEAT_ROWS, HEAT_COLUMNS)
-    parties = ranking.groupby("party")[["effect", "share"]].sum(min_count=1)
     page = render(
         "page",
         metrics=metrics,
         evidence=metrics.get("evidence") or {},
         warnings=verdict.warnings(metrics, audit),
         measure="share" if ranking["effect"].hasnans else "effect",
-        parties=parties.reset_index().to_dict("records"),
+        parties=reasons.by_party(lines, explanations).to_dict("records"),
         colours=reasons.colours([*metrics["parties"], *metrics["away"]]),
         ranking=ranking.head(MOST_COLUMNS).to_dict("records"),
         unranked=max(0, len(ranking) - MOST_COLUMNS),

@@ -22,13 +22,15 @@ def colours(parties: list[str]) -> dict[str, str]:
     return dict(zip(parties, chain(PALETTE, more), strict=False))
 
 
-def ranking(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFrame:
+def ranking(
+    predictions: pd.DataFrame, explanations: pd.DataFrame, by: list[str] = KEY
+) -> pd.DataFrame:
     """Rank the columns by `effect`: the mean size of theirs over all scored rows.
 
     `rows` is the share of rows that name one, and `share` its share of all importance. That
     decides the order if a party withholds its effects, in which case every `effect` is NaN.
     """
-    groups = explanations.assign(effect=explanations["effect"].abs()).groupby(KEY, sort=False)
+    groups = explanations.assign(effect=explanations["effect"].abs()).groupby(by, sort=False)
     totals, rows = groups[["effect", "importance"]].sum(), predictions["prediction"].count()
     table = pd.DataFrame(
         {
@@ -38,6 +40,15 @@ def ranking(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFra
         }
     )
     return table.sort_values(["effect", "share"], ascending=False).reset_index()
+
+
+def by_party(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFrame:
+    """Rank the parties likewise. In a row, the effects of a party's columns may cancel out."""
+    rows = (explanations["rank"] == 1).cumsum()  # quicker to group by than IDs
+    sums = explanations.groupby([rows, "party"], sort=False)[["effect", "importance"]].sum()
+    if explanations["effect"].hasnans:
+        sums["effect"] = np.nan
+    return ranking(predictions, sums.reset_index("party"), by=["party"])
 
 
 def notices(results: Results) -> pd.DataFrame:

@@ -66,6 +66,9 @@ def test_a_scorecard_tells_a_lender_and_its_partner_little_more_than_the_result(
     assert findings[explaining].nlargest(1, "lead").eval("target == 'b1 at b' and lead > 0.1").all()
     assert findings.query("not in_model")["inferred"].max() < 0.55
     assert {column["party"] for column in found["columns"]} == {"b"}
+    parties = federation.write(tmp_path)[1]
+    assert command("explain", tmp_path / "run", *parties, "--out", tmp_path / "month")[0] == 0
+    assert "The audit found" in (tmp_path / "month/report.html").read_text()
     labels, parties = two_parties(50).write(tmp_path)
     assert (
         "not one of" in command("audit", *labels, *parties, "--own=c", "--out", tmp_path / "x")[1]

@@ -160,7 +160,7 @@ def test_split_deals_every_column_and_keeps_each_cell(tmp_path, command):
     pd.testing.assert_frame_equal(labels.merge(one).merge(two)[table.columns], table)
 
 
-def test_the_demo_shows_scores_and_a_row_and_never_overwrites(tmp_path, command, monkeypatch):
+def test_the_demo_shows_its_verdict_and_never_overwrites(tmp_path, command, monkeypatch):
     monkeypatch.setattr(
         "mivfl_flwr.methods.fast.server.aggregation.VerticalAggregation.rounds", lambda *_: 2
     )
@@ -169,5 +169,5 @@ def test_the_demo_shows_scores_and_a_row_and_never_overwrites(tmp_path, command,
     status, text = command("demo", "--engine", "local")
     assert status == 0
     assert "AUROC" in text
-    assert "Why ID" in text
+    assert text.count("Leading columns") == 1
     assert (tmp_path / "runs/demo-2/demo-data/party-3.csv").exists()

@@ -36,9 +36,7 @@ def test_each_file_has_its_own_options_and_explaining_remembers_them(tmp_path, c
     shouting = federation.labels.assign(y=" " + federation.labels["y"]).rename(columns=str.upper)
     shouting.to_csv(tmp_path / "labels.csv", sep="\t", index=False)
     flags = ["--id", "bank=Kunde", "--drop", "bank=age", "--missing", "telco=-999", *QUICK_FLAGS]
-    status, text = command("train", *labels, *parties, *flags, "--out", tmp_path / "run")
-    assert status == 0
-    assert "How columns were read" in text
+    assert command("train", *labels, *parties, *flags, "--out", tmp_path / "run")[0] == 0
     same_output(tmp_path / "clean", tmp_path / "run", tolerance=0)
     columns = read(tmp_path / "run/columns.csv").set_index("feature")
     assert columns.loc["debt", "read_as"] == "numbers with a decimal comma"

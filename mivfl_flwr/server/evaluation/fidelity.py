@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mivfl_flwr.models.links import log_odds
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import absence
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.state import ExplainedRows, State
 
@@ -36,7 +38,8 @@ def measure(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
     """Return the fidelity of the reasons, and that of the best list on the same rows."""
     rows = _spread(len(explained.sampled) or len(explained.ids), len(explained.ids))
     base, own = model.verdicts(explained.logits[m.ALL][rows], explained.toward)
-    verdicts = own - base  # with several classes the base differs, and is no effect
+    # Neither the base, which differs by class, nor points for having no record are a column's.
+    verdicts = own - base - _of_no_record(model, explained)[rows]
     sums = (explained.effects * explained.given).sum(1)[rows]
     found = {"rows": len(verdicts), "selected": _r2(verdicts, sums), "best_fixed": None}
     if len(explained.sampled) < 4:
@@ -49,6 +52,15 @@ def measure(model: ServerModel, explained: ExplainedRows) -> dict[str, Any]:
         fixed[half] = effects[half][:, slots].sum(1)
     listed = model.named(best_fixed(verdicts, effects, model.k))
     return found | {"best_fixed": _r2(verdicts, fixed), "columns": listed}
+
+
+def _of_no_record(model: ServerModel, explained: ExplainedRows) -> NDArray[Any]:
+    """Return how far it moves each row's log-odds that some parties do not know it: (n,)."""
+    logits, points = explained.logits[m.ALL], absence.logits(model, explained)
+    if model.target.logits == 1:
+        return points[:, 0]
+    classes = model.target.explained_classes(logits, explained.toward)
+    return log_odds(logits, classes) - log_odds(logits - points, classes)
 
 
 def best_fixed(verdicts: NDArray[Any], effects: NDArray[Any], k: int) -> list[int]:
