@@ -77,14 +77,12 @@ def _rows(results: Results) -> pd.DataFrame:
 def _reasons(results: Results) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """Return the reasons and the notices with numbers for columns and texts, and those lists."""
     given, cited = results.explanations, reasons.notices(results)
-    both = pd.concat([table[["id", *reasons.KEY, "effect"]] for table in (given, cited)])
-    lines = both[["id"]].assign(
-        column=both.groupby(reasons.KEY, sort=False).ngroup().to_numpy(),
-        effect=_rounded(both["effect"], DIGITS - 2).to_numpy(),
-    )
+    both = pd.concat([given, cited], join="inner", ignore_index=True)
+    places = both.groupby(reasons.KEY, sort=False).ngroup()
+    lines = both[["id"]].assign(column=places, effect=_rounded(both["effect"], DIGITS - 2))
     numbers, texts = pd.factorize(cited["text"])
     tables = {"reasons": lines[: len(given)], "notices": lines[len(given) :].assign(text=numbers)}
-    columns = both[reasons.KEY].drop_duplicates().to_numpy().tolist()
+    columns = both.loc[~places.duplicated(), reasons.KEY].to_numpy().tolist()
     return tables, {"columns": columns, "texts": texts.tolist()}
 
 

@@ -22,15 +22,13 @@ def colours(parties: list[str]) -> dict[str, str]:
     return dict(zip(parties, chain(PALETTE, more), strict=False))
 
 
-def ranking(
-    predictions: pd.DataFrame, explanations: pd.DataFrame, by: list[str] = KEY
-) -> pd.DataFrame:
+def ranking(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFrame:
     """Rank the columns by `effect`: the mean size of theirs over all scored rows.
 
     `rows` is the share of rows that name one, and `share` its share of all importance. That
     decides the order if a party withholds its effects, in which case every `effect` is NaN.
     """
-    groups = explanations.assign(effect=explanations["effect"].abs()).groupby(by, sort=False)
+    groups = explanations.assign(effect=explanations["effect"].abs()).groupby(KEY, sort=False)
     totals, rows = groups[["effect", "importance"]].sum(), predictions["prediction"].count()
     table = pd.DataFrame(
         {
@@ -43,12 +41,17 @@ def ranking(
 
 
 def by_party(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFrame:
-    """Rank the parties likewise. In a row, the effects of a party's columns may cancel out."""
-    rows = (explanations["rank"] == 1).cumsum()  # quicker to group by than IDs
-    sums = explanations.groupby([rows, "party"], sort=False)[["effect", "importance"]].sum()
-    if explanations["effect"].hasnans:
-        sums["effect"] = np.nan
-    return ranking(predictions, sums.reset_index("party"), by=["party"])
+    """Rank the parties likewise. Within a row, the effects of a party's columns may cancel out."""
+    owners, parties = pd.factorize(explanations["party"])
+    rows = (explanations["rank"] == 1).to_numpy().cumsum()
+    sums = np.zeros((len(predictions) + 1, len(parties)))
+    np.add.at(sums, (rows, owners), explanations["effect"].to_numpy())
+    shares = np.bincount(owners, explanations["importance"])
+    effects = abs(sums).sum(0) / predictions["prediction"].count()
+    table = pd.DataFrame(
+        {"party": parties, "effect": effects, "share": shares / (shares.sum() or 1)}
+    )
+    return table.sort_values("share" if table["effect"].hasnans else "effect", ascending=False)
 
 
 def notices(results: Results) -> pd.DataFrame:

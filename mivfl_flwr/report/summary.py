@@ -14,7 +14,7 @@ from mivfl_flwr.report import disclosure, predictions, reasons, verdict, wording
 from mivfl_flwr.report.terminal import say, show, show_notes
 from mivfl_flwr.report.wording import Metrics
 
-MOST_READ = 200_000  # reasons. More take seconds to read back, so only the page ranks them.
+MOST_READ = 100_000  # reasons. More take seconds to read back, so only the page ranks them.
 
 
 def summarise(out: Path) -> None:

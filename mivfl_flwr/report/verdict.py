@@ -29,13 +29,18 @@ def findings(metrics: Metrics, ranking: pd.DataFrame | None, audit: Metrics) -> 
         "Partners": _partners(metrics),
         "Leading columns": None if ranking is None else _columns(ranking),
         "Privacy": disclosure.in_brief(metrics),
-        "Audit": disclosure.audited(audit) if audit else None,
+        "Audit": _audit(audit) if audit else None,
     }
     return {topic: text for topic, text in topics.items() if text}
 
 
 def _worded(note: Metrics) -> str:
     return f"Party {note['party']!r}: {note['text']}" if note["party"] else str(note["text"])
+
+
+def _audit(audit: Metrics) -> str:
+    gains = [sentence for sentence, little in disclosure.attacks(audit) if not little]
+    return " ".join(gains) or disclosure.audited(audit)
 
 
 def _quality(metrics: Metrics) -> str | None:
