@@ -150,7 +150,11 @@ def _how_trained(model: ServerModel) -> Metrics:
         "unused": sorted(method_of(model.settings).unused(model.settings)),
         "head": "interaction" if model.embedding else "additive",
         "excluded": model.excluded,
-        "scale": {"base": model.base, "deviation": model.target.deviation},
+        "scale": {
+            "base": model.base,
+            "deviation": model.target.deviation,
+            "link": model.target.link,
+        },
     }
 
 
