@@ -38,6 +38,7 @@ def settings(metrics: Metrics) -> Metrics:
         "task": metrics["task"],
         "positive": metrics["positive_class"],
         "head": metrics.get("head"),
+        "link": metrics.get("scale", {}).get("link") if not metrics["classes"] else None,
         "alignment": metrics["privacy"]["alignment"],
         "label_epsilon": metrics["privacy"]["label_epsilon"],
         "cutoff": metrics.get("decisions", {}).get("cutoff"),
