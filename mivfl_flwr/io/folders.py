@@ -43,7 +43,7 @@ COMPARISON = (
 SHAPES = r"shapes\.html|scorecard\.(csv|sql)|pairs\.csv"
 WORTH = r"worth\.json|model/parties/.*"
 WHAT_IF = r"(changes|predictions)\.csv|summary\.json"
-VERSUS = r"versus\.json|changes\.csv"
+VERSUS = r"versus\.(json|html)|changes\.csv"
 SPLIT = r"(labels|party-\d+)\.csv"
 DEMO = rf"{RUN}|{DEMO_DATA}/[a-z0-9-]+\.csv"
 

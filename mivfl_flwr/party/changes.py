@@ -111,7 +111,7 @@ class Changing:
 
 
 def _category(curve: Curve, gain: Gain, now: Numbers, needed: Points) -> Change:
-    """Take the category that gains least among those that gain enough. Each is one deviation off."""
+    """Take the category that gains least among those that gain enough. Its effort is 1."""
     known = curve.kinds == "category"
     levels = np.flatnonzero(known) if known.any() else np.zeros(1, int)
     gains = np.column_stack([gain(np.full(len(now), level, float)) for level in levels])
@@ -127,7 +127,8 @@ def _number(curve: Curve, encoder: Numeric, gain: Gain, now: Numbers, needed: Po
     Between two knots the points run one way. So the nearest passing value lies between the nearest
     passing corner and the one before it, and halving finds it.
     """
-    assert (bins := encoder.bins)
+    bins = encoder.bins
+    assert bins
     unit, plain = 10.0**-encoder.decimals, bins.model_copy(update={"codes": np.empty(0)})
     movable = amounts(curve)[np.ceil(now).astype(int)] & (now != UNKNOWN) & bool(len(bins.knots))
     before = np.interp(now, np.arange(len(curve.numbers)), np.nan_to_num(curve.numbers))

@@ -39,8 +39,8 @@ def shapes(model: PartyModel, network: str | None = None) -> pd.DataFrame:
     """Give a line to each knot, code and category of the columns that the model uses.
 
     A line's `effect` is how far that value moves the party's logit, with its other columns at
-    their average. A scorecard's lines also have `points`, and with several classes a `class`, or with
-    two the figures of `evidence.by_band`.
+    their average. A scorecard's lines also have `points`. With several classes they have a
+    `class`, and with two the figures of `evidence.by_band`.
     """
     if not model.columns:
         raise MIVFLError(f"Party {model.party!r} has {model.kind}, and so no columns to draw.")

@@ -32,8 +32,8 @@ def summarise_changes(folder: Path) -> None:
     terminal.show_notes(found["notes"])
     unscored = f" {rows['dropped']:,} could not be scored." if rows["dropped"] else ""
     terminal.say(
-        f"Of {rows['aligned']:,} rows, {counts['flagged']:,} are flagged, and {counts['passing']:,} "
-        f"of those would pass after a change.{unscored}\nWrote {folder / 'changes.csv'}"
+        f"Of {rows['aligned']:,} rows, {counts['flagged']:,} are flagged, and "
+        f"{counts['passing']:,} of those would pass after a change.{unscored}\nWrote {folder / 'changes.csv'}"
     )
 
 

@@ -67,11 +67,15 @@ class Method(ABC):
             "without the partner, and compare the runs with `mivfl versus`."
         )
 
-    def ignored(self, settings: Settings) -> list[Note]:
-        """Warn of settings that were changed to no effect."""
+    def unused(self, settings: Settings) -> set[str]:
+        """Name the settings that such a run never reads."""
         adversarial = {"steps", "same_row"} if settings.suppression == "adversarial" else set()
         noise = {"label_bounds"} if isinstance(settings.label_epsilon, float) else set()
-        changed = settings.model_dump(exclude_defaults=True).keys() & OPTIONAL
+        return OPTIONAL - self.settings - adversarial - noise
+
+    def ignored(self, settings: Settings) -> list[Note]:
+        """Warn of settings that were changed to no effect."""
+        changed = settings.model_dump(exclude_defaults=True).keys() & self.unused(settings)
         if self.masks and settings.label_epsilon == "off":  # its noise cannot be switched off
             changed.add("label_epsilon")
         return [
@@ -79,7 +83,7 @@ class Method(ABC):
                 "ignored",
                 f"`{name.replace('_', '-')}` has no effect in this {settings.method} run.",
             )
-            for name in sorted(changed - self.settings - adversarial - noise)
+            for name in sorted(changed)
         ]
 
     @abstractmethod
