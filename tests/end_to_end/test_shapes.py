@@ -49,7 +49,6 @@ def points_by_hand(card, cell):
 
 @pytest.mark.parametrize("task", ["binary", "regression", "multiclass"])
 def test_a_score_worked_out_from_the_scorecards_is_the_prediction(tmp_path, command, task):
-    pytest.importorskip("seal")
     federation, reading = applicants(task), {"bank": Reading(special="age: 99999999999")}
     model = mivfl.train(
         federation.labels, "y", federation.tables, method="scorecard", reading=reading
