@@ -27,6 +27,7 @@ from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.report.views import Views
 from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.labels.dates import AsOf
 from mivfl_flwr.server.model import ServerModel, load_model
 from mivfl_flwr.server.pipelines import Explaining, Training
 
@@ -84,25 +85,29 @@ class Model(Explanation):
             _passed=_passed(self._model, parties or {}),
         )
 
-    def predict(self, parties: Tables, ids: Iterable[object] | None = None) -> pd.Series:
+    def predict(
+        self, parties: Tables, ids: Iterable[object] | None = None, *, as_of: AsOf | None = None
+    ) -> pd.Series:
         """Return the likeliest class as the labels held it, or the amount, by ID.
 
         Rows come in the order of `ids`, or else of the first DataFrame among the parties'. An
         ID that is asked for and cannot be scored gets a missing value.
         """
-        predicted, target = self._scored(parties, ids)["prediction"], self._model.target
+        predicted, target = self._scored(parties, ids, as_of)["prediction"], self._model.target
         if target.classes:
             classes = frames.classes(self._model)
             classes = classes.convert_dtypes() if predicted.isna().any() else classes
             predicted = classes.reindex(predicted).set_axis(predicted.index)
         return predicted.rename(target.name)
 
-    def predict_proba(self, parties: Tables, ids: Iterable[object] | None = None) -> pd.DataFrame:
+    def predict_proba(
+        self, parties: Tables, ids: Iterable[object] | None = None, *, as_of: AsOf | None = None
+    ) -> pd.DataFrame:
         """Return each class's probability by ID, with the classes sorted as scikit-learn does."""
         if not self._model.target.classes:
             raise MIVFLError(f"{self._model.target.name!r} holds amounts. Use `predict`.")
         classes = frames.classes(self._model)
-        chances = self._scored(parties, ids)[[f"p_{name}" for name in classes.index]]
+        chances = self._scored(parties, ids, as_of)[[f"p_{name}" for name in classes.index]]
         return chances.set_axis(classes.tolist(), axis=1).sort_index(axis=1)
 
     def explain(
@@ -113,13 +118,15 @@ class Model(Explanation):
         k: int | None = None,
         toward: str | int | None = None,
         labels: Source | None = None,
+        as_of: AsOf | None = None,
         **settings: Any,
     ) -> Explanation:
         """Predict and explain `ids`, or every row that the model can score.
 
         `toward` asks for reasons for one outcome, and `labels` scores the predictions. Further
         keywords are the settings `strict`, `cutoff`, `cutoff_share`, `costs` and `protected`.
-        A party's single row may be a dict or a Series.
+        A party's single row may be a dict or a Series. `as_of` is one date or dates by ID, for a
+        model that was trained with that setting. Without it, those in `labels` count, or today.
         """
         if elsewhere := self._elsewhere():
             raise MIVFLError(elsewhere)
@@ -140,6 +147,7 @@ class Model(Explanation):
             toward=toward,
             outcomes=later,
             settings=chosen,
+            dates=self._model.dates(as_of),
         )
         results = _run(job, tables, self._folder, self._networks)
         return Explanation(
@@ -156,11 +164,14 @@ class Model(Explanation):
         with folders.drafted(Path(out), folders.RUN, overwrite=overwrite) as draft:
             folders.copy(self._folder, draft, folders.RUN)
 
-    def _scored(self, parties: Tables, ids: Iterable[object] | None) -> pd.DataFrame:
+    def _scored(
+        self, parties: Tables, ids: Iterable[object] | None, as_of: AsOf | None
+    ) -> pd.DataFrame:
         """Return the lines of predictions.csv, in the caller's order and under its own IDs."""
         model, ids = self._model, _listed(ids)
         tables = frames.as_tables(model, parties, ids)
-        lines = self.explain(tables, ids=ids, k=1).predictions.drop_duplicates("id").set_index("id")
+        lines = self.explain(tables, ids=ids, k=1, as_of=as_of).predictions
+        lines = lines.drop_duplicates("id").set_index("id")
         if unscored := lines["prediction"].isna().sum():
             logger.warning("%d of the IDs could not be scored, and have no prediction.", unscored)
         own = (

@@ -63,11 +63,12 @@ def own_ids(model: ServerModel, parties: Mapping[str, Any], scored: pd.Index) ->
         if not isinstance(table, pd.DataFrame | pd.Series):
             continue
         file, own = model.file(str(party)), pd.DataFrame(table)
-        ids = Table.read(table, file.reading, file.id).ids(file.id)
+        ids = Table.read(table, file.reading, file.id).ids(file.id, unique=False)
         if len(ids) == len(own):  # and so no line was skipped
             spelt = pd.Index(own[file.id]) if file.id in own else own.index
             first = pd.Series(ids, spelt if spelt.name == file.id or not file.id else ids)
-            first, rest = first[first.isin(scored)], scored.difference(pd.Index(ids), sort=False)
+            first = first[first.isin(scored)].drop_duplicates()
+            rest = scored.difference(pd.Index(ids), sort=False)
             return pd.concat([first, rest.to_series()]) if len(rest) else first
     return scored.to_series()
 
@@ -116,7 +117,7 @@ def classes(model: ServerModel) -> pd.Series:
 
 def cells(source: Source, file: FileOptions, ids: pd.Index, names: list[str]) -> pd.DataFrame:
     """Return some IDs' cells in those of the named columns that a table has, as numbers or text."""
-    if kind_of(source, file.reading) is ImageData or file.reading.text:
+    if kind_of(source, file.reading) is ImageData or file.reading.text or file.reading.aggregate:
         return pd.DataFrame(index=ids)
     table, columns = Table.read(source, file.reading, file.id), {}
     for name in filter(table.has, names):

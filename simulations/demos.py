@@ -23,7 +23,7 @@ from simulations import engines
 from simulations.datasets import lending
 from simulations.engines.resources import Resources
 
-LENDING = Settings(k=4, cutoff_share=0.2, protected=("sex",))
+LENDING = Settings(k=4, cutoff_share=0.2, protected=("sex",), as_of=lending.AS_OF)
 
 
 def cancer(out: Path, engine: engines.Engine, overwrite: bool) -> None:
@@ -32,6 +32,7 @@ def cancer(out: Path, engine: engines.Engine, overwrite: bool) -> None:
     config = RunConfig(
         target=DEMO_TARGET,
         parties=[*files],
+        data=[f"{party}.csv" for party in files],
         overwrite=overwrite,
         settings=Settings(**DEMO_SETTINGS),
     )
@@ -44,9 +45,11 @@ def loans(out: Path, engine: engines.Engine, overwrite: bool) -> None:
     made_up = lending.applicants()
     terminal.say(f"A bank, a telco and a credit bureau know {lending.PAST:,} made-up applicants.")
     options: dict[str, dict[str, Any]] = {party: {**own} for party, own in lending.OPTIONS.items()}
+    options["bureau"] |= lending.LOAN_OPTIONS
     config = RunConfig(
         target=lending.TARGET,
         parties=[*options],
+        data=["bank.csv", "telco.csv", "bureau-loans.csv"],
         files=options,
         overwrite=overwrite,
         settings=LENDING,
@@ -86,7 +89,7 @@ def _run(
             write_csv(table, data / f"{name}.csv")
         for party, options in config.files.items():
             options["reasons"] = str(data / f"{party}-reasons.csv")
-        paths = {"labels": data / "labels.csv", "data": [data / f"{p}.csv" for p in config.parties]}
+        paths = {"labels": data / "labels.csv", "data": [data / name for name in config.data]}
         with (
             terminal.progress_bars() as report,
             engines.running(

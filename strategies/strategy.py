@@ -29,6 +29,7 @@ from mivfl_flwr.protocol.messages import ALL, Request
 from mivfl_flwr.records import Packet
 from mivfl_flwr.report.views import Views
 from mivfl_flwr.server.job import Job, rewritten
+from mivfl_flwr.server.labels.dates import AsOf
 from mivfl_flwr.server.model import load_model
 from mivfl_flwr.server.pipelines import Explaining, Training
 
@@ -127,6 +128,7 @@ class MIVFLStrategy(Strategy):
         dataset: str | None = None,
         toward: str | int | None = None,
         labels: Source | None = None,
+        as_of: AsOf | None = None,
         parties: Iterable[str | int] | None = None,
         alignment: Alignment = DEPLOYED_ALIGNMENT,
         wait: float | None = None,
@@ -136,7 +138,7 @@ class MIVFLStrategy(Strategy):
 
         With plain alignment, or by position, no `ids` means all common rows. `toward` asks for
         reasons for one outcome, `labels` scores the result, and `parties` names those present.
-        A model that was trained with a `head_network` needs it again.
+        `as_of` is one date, or dates by ID. A model trained with a `head_network` needs it again.
         """
         model = load_model(run).with_head(head_network)
         job = Explaining(
@@ -148,6 +150,7 @@ class MIVFLStrategy(Strategy):
             parties=parties,
             toward=toward,
             outcomes=None if labels is None else model.outcomes(labels),
+            dates=model.dates(as_of),
         )
         return cls._for_job(job, wait)
 

@@ -19,7 +19,7 @@ from mivfl_flwr.registry import METHODS
 from simulations.engines import Engine
 from simulations.engines.resources import Resources
 
-ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "text")  # which differ by party
+ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "text", "time")  # which differ by party
 
 Parties = Annotated[
     list[str],
@@ -91,7 +91,7 @@ def _set(options: dict[str, Any], key: str, value: str) -> None:
     if key in NAMED_LISTS:
         options[key] = [*options.get(key, []), value]
         return
-    listed = key in (*COLUMN_LISTS, *DIRECTIONS, "missing")
+    listed = key in (*COLUMN_LISTS, *DIRECTIONS, "missing", "aggregate")
     options[key] = [*options.get(key, []), *as_list(value)] if listed else value
 
 

@@ -11,11 +11,20 @@ from mivfl_flwr.errors import MIVFLError
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal[".", ","]
+Aggregate = Literal["count", "sum", "mean", "min", "max", "latest"]
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 COLUMN_LISTS = ("numeric", "categorical", "dates", "drop")  # a column is in one at most
 DIRECTIONS = ("increasing", "decreasing")
 NAMED_LISTS = ("group", "special")  # each entry is "NAME: ITEM, ITEM"
+AGGREGATES = {  # and the name of the column that each makes
+    "count": "number of rows",
+    "sum": "sum of {}",
+    "mean": "mean of {}",
+    "min": "minimum of {}",
+    "max": "maximum of {}",
+    "latest": "latest {}",
+}
 
 
 class Reading(Choices):
@@ -42,6 +51,10 @@ class Reading(Choices):
     id_match: Literal["exact", "loose"] = Field(
         "exact", description="`loose` ignores case, punctuation and leading zeros in IDs."
     )
+    aggregate: tuple[Aggregate, ...] = Field(
+        (), description="With several rows for an ID: some of count, sum, mean, min, max, latest."
+    )
+    time: str | None = Field(None, description="The date column of such rows, for `as-of`.")
     numeric: tuple[str, ...] = Field((), description="Columns to read as numbers.")
     categorical: tuple[str, ...] = Field((), description="Columns to read as categories.")
     dates: tuple[str, ...] = Field((), description="Columns to read as dates.")
@@ -66,7 +79,7 @@ class Reading(Choices):
     def _spelt_out(cls, value: Any) -> Any:
         return {**SEPARATORS, "\\t": "\t"}.get(value, value)
 
-    @field_validator("missing", *COLUMN_LISTS, *DIRECTIONS, mode="before")
+    @field_validator("missing", "aggregate", *COLUMN_LISTS, *DIRECTIONS, mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return as_list(value)
@@ -80,6 +93,14 @@ class Reading(Choices):
     def model_post_init(self, context: Any) -> None:
         self.grouped()
         self.codes()
+
+    def names_for(self, name: str) -> list[str]:
+        """Return the columns that a name may stand for: itself, and each aggregate of it.
+
+        >>> Reading(aggregate="count, sum").names_for("debt")
+        ['debt', 'sum of debt']
+        """
+        return [name, *(AGGREGATES[how].format(name) for how in self.aggregate if how != "count")]
 
     def grouped(self) -> list[tuple[str, str]]:
         """Return each grouped column with its reason.

@@ -107,6 +107,11 @@ class Settings(Choices):
         description="The first date of the test rows, or of the validation and the test rows. "
         "Default: by the shares.",
     )
+    as_of: str | None = Field(
+        None,
+        description="A date column of the label file. A party with `time` learns each date, and "
+        "leaves out its rows from that day on.",
+    )
     absent: Literal["drop", "score"] = Field(
         "drop",
         description="`score` trains on and scores rows that some parties lack, from the others.",

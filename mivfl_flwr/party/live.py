@@ -83,10 +83,10 @@ class LiveParty(Party):
         self.policy.admit(request, by_position=False, keyed=bool(self.key))
         match request:
             case m.Hello(action="serve") if ticket:
-                ids = self._look_up(ticket, instruction.model, request.ids).batch.ids
+                ids = self._look_up(ticket, instruction, request.ids).batch.ids
                 return m.Welcome(rows=len(ids), ids=ids, terms=self.policy.terms(None), worded=True)
             case m.GetPoints() if ticket:
-                return self._points(request, self._look_up(ticket, instruction.model, request.ids))
+                return self._points(request, self._look_up(ticket, instruction, request.ids))
             case _ if not ticket or not isinstance(request, m.ExplainingRequest):
                 raise MIVFLError("It only scores live here. All else goes through its node.")
             case _ if ticket not in self._open:
@@ -133,11 +133,12 @@ class LiveParty(Party):
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
         return warm
 
-    def _look_up(self, ticket: str, model: str, ids: list[str]) -> OpenRequest:
+    def _look_up(self, ticket: str, instruction: m.Instruction, ids: list[str]) -> OpenRequest:
         if len(ids) > MOST_IDS:
             raise MIVFLError(f"It takes at most {MOST_IDS:,} IDs in a request.")
         self.policy.admit_rows(0, "serve")
-        warm, rows = self._warmed(model), self.table.find(ids, self.given)
+        warm = self._warmed(instruction.model)
+        rows = self.table.find(ids, self.given, instruction.dates())
         held, columns = sorted(rows.tables), warm.model.columns
         batch = Batch(ids=held, inputs=rows.encode(columns, held))
         flaws = [m.Flaw(id=held[i], feature=c, kind=k) for i, c, k in rows.flaws(columns, held)]

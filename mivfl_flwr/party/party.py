@@ -98,7 +98,7 @@ class Party:
                 raise MIVFLError("Its policy has changed during training. Start afresh.")
             case _:
                 snapshot = state.before(instruction.step)
-                self.policy.admit_model(snapshot.best)
+                self.policy.admit_model(snapshot.best, self.reading)
                 reply = self._learner(snapshot.best.method).train(
                     instruction, snapshot, state.rows()
                 )
@@ -133,7 +133,7 @@ class Party:
         ) not in self._tables:
             data = open_data(self.sources[name], self.id_column, self.reading, self.policy)
             self._tables = {key: data}
-        return self._tables[key]
+        return self._tables[key].before(instruction.dates())
 
     def _close_file(self, instruction: m.Instruction) -> None:
         """Free a table that came from a file. Reading it again costs only time."""
@@ -148,7 +148,7 @@ class Party:
         if model.own_network != (self.network is not None):
             had = "with" if model.own_network else "without"
             raise MIVFLError(f"Its model was trained {had} a `network` of its own. Use the same.")
-        self.policy.admit_model(model)
+        self.policy.admit_model(model, self.reading)
         return model
 
     def _welcome(
@@ -165,6 +165,7 @@ class Party:
             notes=data.table_notes,
             worded=data.kind == "a table",
             by_position=self.id_column is None,
+            dated=self.reading.time is not None,
             only_column=data.only_column() if request.action == "train" else None,
             terms=self.policy.terms(self.key.fingerprint(instruction.model) if self.key else None),
         )

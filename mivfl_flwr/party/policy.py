@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from pydantic import Field
 
+from mivfl_flwr.config.reading import AGGREGATES, Reading
 from mivfl_flwr.config.settings import DEFAULT_K, DEFAULT_MIN_POINTS, Choices, MethodName
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import modified, settled
@@ -81,20 +82,33 @@ class Policy(Choices):
         """Return a share of rows as it may leave. Exact ones would differ by single people."""
         return exact if self.drift else math.floor(100 * exact + 1e-9) / 100
 
-    def allows(self, column: str) -> bool:
-        return self.columns is None or fold(column) in map(fold, self.columns)
+    def allows(self, column: str, reading: Reading | None = None) -> bool:
+        """A column that is listed brings the aggregates that `reading` makes of it."""
+        names_for = reading.names_for if reading else lambda name: [name]
+        return self.columns is None or any(fold(column) in names_for(fold(c)) for c in self.columns)
 
     def alias(self, column: str) -> str:
         """Return the name by which the server knows a column."""
-        return {fold(name): alias for name, alias in self.aliases.items()}.get(fold(column), column)
+        return {fold(name): alias for name, alias in self._aliases().items()}.get(
+            fold(column), column
+        )
 
     def disguise(self, text: str) -> str:
         """Put aliases in place of the column names that a note or an error quotes."""
-        aliases = {repr(fold(name)): repr(alias) for name, alias in self.aliases.items()}
-        quoted = "|".join(re.escape(repr(tidy(name))) for name in self.aliases)
+        aliases = {repr(fold(name)): repr(alias) for name, alias in self._aliases().items()}
+        quoted = "|".join(re.escape(repr(tidy(name))) for name in self._aliases())
         if not quoted:
             return text
         return re.sub(quoted, lambda found: aliases[found[0].casefold()], text, flags=re.IGNORECASE)
+
+    def _aliases(self) -> dict[str, str]:
+        """A name that an alias hides must not show in "sum of" that name either."""
+        made = {
+            form.format(name): form.format(alias)
+            for form in AGGREGATES.values()
+            for name, alias in self.aliases.items()
+        }
+        return made | self.aliases
 
     def admit(self, request: m.Request, *, by_position: bool, keyed: bool) -> None:
         """Refuse a request that asks for more than is allowed, or that is not known here."""
@@ -189,14 +203,14 @@ class Policy(Choices):
         if self.max_k and k > self.max_k:
             refuse(f"more than {self.max_k} reasons for a row. Lower k", "max-k")
 
-    def admit_model(self, model: PartyModel) -> None:
+    def admit_model(self, model: PartyModel, reading: Reading) -> None:
         """Refuse a model that was trained under a looser policy."""
         self.admit_method(model.method)
         if model.embedding:
             self.require(
                 "embeddings", "embeddings to leave, and this model needs them. Train again"
             )
-        if not all(self.allows(encoder.name) for encoder in model.columns):
+        if not all(self.allows(encoder.name, reading) for encoder in model.columns):
             refuse("a column that this model reads. Train again", "columns")
 
     def admit_rows(self, rows: int, action: m.Action = "explain") -> None:

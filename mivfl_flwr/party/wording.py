@@ -58,7 +58,8 @@ class ReasonTexts:
 
     def __init__(self, reading: Reading, policy: Policy) -> None:
         self._policy, self._lines = policy, dict[tuple[str, str], dict[str, str]]()
-        self._groups = {fold(column): reason for column, reason in reading.grouped()}
+        grouped = reading.grouped()
+        self._groups = {own: reason for c, reason in grouped for own in reading.names_for(fold(c))}
         self._where: dict[str, str] = {}
         if reading.reasons is None:
             return
@@ -70,6 +71,9 @@ class ReasonTexts:
             self._where[name] = f"Line {table.lines[row]} of {table.name}"
             if self._lines.setdefault((name, _spelt(line.get("value", ""))), line) is not line:
                 raise MIVFLError(f"{self._where[name]} repeats a column, or a value of one.")
+        for (name, value), line in [*self._lines.items()]:
+            for aggregate in reading.names_for(name):
+                self._lines.setdefault((aggregate, value), line)
 
     def check(self, has: Callable[[str], bool]) -> None:
         """A misspelt name would leave its column without wording."""

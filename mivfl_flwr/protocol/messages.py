@@ -341,6 +341,12 @@ class Instruction(Record):
     ticket: Hex | None = None  # the same in all steps that score one batch
     notices: list[Notice] = []
     request: Request = Field(discriminator="kind")
+    as_of: Array | None = None  # (the request's IDs,) days since 1970: only to a party with `time`
+
+    def dates(self) -> dict[str, int] | None:
+        """Return, by ID, the day from which a party leaves its rows out."""
+        ids = getattr(self.request, "ids", ())
+        return None if self.as_of is None else dict(zip(ids, self.as_of.tolist(), strict=True))
 
 
 def ends_explaining(request: ExplainingRequest) -> bool:
@@ -378,6 +384,7 @@ class Welcome(Record):
     id_shape: str = Field("", max_length=40)  # the commonest pattern, such as "AA-999"
     format: str = ""  # how its file was read, such as "tab-separated utf-16"
     by_position: bool = False  # it has no IDs, and numbers its rows from 0
+    dated: bool = False  # its rows have dates, so it needs those of the applicants
     only_column: str | None = Field(None, max_length=1000)  # of such a table; it may be the label
     terms: Terms = Field(default_factory=Terms)
     worded: bool = False  # whether it words the reasons of notices, as a table's party does

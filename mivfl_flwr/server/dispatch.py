@@ -6,8 +6,9 @@ from mivfl_flwr.config.settings import DEFAULT_ID, DEPLOYED_ALIGNMENT, Settings
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.partition import DEMO_SETTINGS, DEMO_TARGET, demo_tables
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.io.tables.table import read_ids
+from mivfl_flwr.io.tables.table import read_list
 from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.labels.dates import read_dates
 from mivfl_flwr.server.model import load_model
 from mivfl_flwr.server.pipelines import DryRun, Explaining, Training
 
@@ -40,13 +41,17 @@ def _explaining(config: RunConfig) -> Explaining:
         raise MIVFLError("To explain, set `model` to the folder that training wrote.")
     model, file = load_model(config.model), config.file(LABELS)
     usual = model.settings.alignment if config.is_simulated else DEPLOYED_ALIGNMENT
-    later = None
+    ids = dates = later = None
+    if config.ids:
+        table, ids = read_list(config.ids, file.id or DEFAULT_ID, file.reading)
+        if (as_of := model.settings.as_of) and table.has(as_of):
+            dates = read_dates(table, as_of, ids)
     if config.labels:
         name = config.target or model.target.name
         later = model.outcomes(config.labels, config.settings, name, file)
     return Explaining(
         model,
-        read_ids(config.ids, file.id or DEFAULT_ID, file.reading) if config.ids else None,
+        ids,
         config.settings.k,
         config.dataset,
         alignment=config.settings.alignment or usual,
@@ -54,4 +59,5 @@ def _explaining(config: RunConfig) -> Explaining:
         toward=config.toward,
         outcomes=later,
         settings=config.settings,
+        dates=dates,
     )

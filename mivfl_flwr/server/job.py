@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
+from numpy.typing import NDArray
+
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.notes import Note
@@ -16,6 +18,7 @@ from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
 from mivfl_flwr.report.page import write_report
 from mivfl_flwr.seeds import derive
+from mivfl_flwr.server.labels.dates import Dates
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import State
@@ -33,9 +36,10 @@ class Job(ABC):
     contents: ClassVar[str]  # a pattern for the entries that `write` makes
     live: ClassVar[bool] = False  # whether each party has an address of its own
 
-    def __init__(self, state: State, stages: Sequence[Stage[Any]]) -> None:
+    def __init__(self, state: State, stages: Sequence[Stage[Any]], dates: Dates) -> None:
         self.state = state
         self.stages = stages
+        self._dates = dates
         self._clock = time.monotonic()
         self._results: Results | None = None
         self._logged: list[Note] = []
@@ -81,11 +85,17 @@ class Job(ABC):
                 ticket=ticket,
                 notices=state.notices.get(party, []),
                 request=request,
+                as_of=self._dates_for(party, request),
             ).pack()
             for party, request in requests.items()
         }
         state.bytes += _size(packets)
         return packets
+
+    def _dates_for(self, party: str, request: m.Request) -> NDArray[Any] | None:
+        """Dates go with the IDs that a request names, and only to a party that needs them."""
+        ids = getattr(request, "ids", ())
+        return self._dates.of(ids) if ids and party in self.state.model.dated else None
 
     def roll_call(self) -> Packet:
         """Return a question that any node may see, and that changes nothing at a party."""

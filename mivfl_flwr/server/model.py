@@ -22,6 +22,7 @@ from mivfl_flwr.protocol.messages import ALL, ModelId
 from mivfl_flwr.records import Record, Weights
 from mivfl_flwr.registry import server_class
 from mivfl_flwr.server.cutoffs import Cutoffs
+from mivfl_flwr.server.labels.dates import AsOf, Dates, given_dates
 from mivfl_flwr.server.labels.labels import Outcomes, outcomes
 from mivfl_flwr.server.labels.target import Target
 
@@ -76,6 +77,7 @@ class ServerModel(Stored):
     own_head: list[float] = []  # what `probe` gave, if the user's module takes the place of that
     columns: list[Column] = []
     excluded: dict[str, list[str]] = {}  # by party, at the coordinator's word
+    dated: list[str] = []  # the parties that are told each applicant's date
     unsuppressed: str | None = None  # the party that the adversarial model leaves alone
     k: int = 0
     rows: int = 0  # that it was trained on, if known
@@ -179,6 +181,12 @@ class ServerModel(Stored):
         )
         merged, file = self.settings.model_copy(update=asked), file or self.file(LABELS)
         return outcomes(labels, name or self.target.name, self.target, file, merged)
+
+    def dates(self, as_of: AsOf | None) -> Dates | None:
+        """Read the dates at which a caller wants applicants scored."""
+        if as_of is not None and self.settings.as_of is None:
+            raise MIVFLError("This model was trained without `as-of`, so it takes no dates.")
+        return None if as_of is None else given_dates(as_of, self.file(LABELS).reading)
 
     def checked_k(self, k: int | None) -> int:
         """Return k, or its default, if there are that many slots to fill."""

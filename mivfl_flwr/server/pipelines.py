@@ -30,6 +30,7 @@ from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
 from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels import extras, splits
+from mivfl_flwr.server.labels.dates import Dates
 from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import TEST, TRAIN
 from mivfl_flwr.server.method import Stages, method_of
@@ -86,9 +87,8 @@ class Training(Job):
             *method.explaining(),
         ]
         notes = method.ignored(settings) + warnings + _own_parts(model, mask_sampler)
-        super().__init__(
-            State(model=model, dataset=dataset, deployed=deployed, notes=notes), stages
-        )
+        state = State(model=model, dataset=dataset, deployed=deployed, notes=notes)
+        super().__init__(state, stages, self._truth.extras.dates)
 
     def fingerprint(self) -> str:
         """Return a digest of all that the server brings to the job."""
@@ -103,6 +103,8 @@ class Training(Job):
         job = [model.parties, model.target.name, self.state.dataset, chosen, rows, *labels.dates()]
         if (weights := labels.extras.weights(sorted(labels.ids))) is not None:
             job.append(weights.round(9).tolist())
+        if model.settings.as_of:
+            job.append(labels.extras.dates.by_id)
         if model.own_head or self._method.mask_sampler:
             head = [round(value, 6) for value in model.own_head]
             job.append({"head": head, "sampler": self._method.mask_sampler is not None})
@@ -186,6 +188,7 @@ class DryRun(Job):
                 notes=self._labels.reading_notes,
             ),
             stages,
+            self._labels.extras.dates,
         )
 
     def conclude(self) -> Results:
@@ -217,8 +220,9 @@ class Explaining(Job):
         toward: object = None,
         outcomes: Outcomes | None = None,
         settings: Settings | None = None,
+        dates: Dates | None = None,
     ) -> None:
-        """Of `settings`, a cut-off and `strict` count."""
+        """Of `settings`, a cut-off and `strict` count. `dates` come before the outcomes' own."""
         method, settings = method_of(model.settings), settings or Settings()
         model.head_network()  # refuse before any party is asked
         if isinstance(ids, str):
@@ -243,7 +247,8 @@ class Explaining(Job):
             )
         state.explained.toward = None if toward is None else model.target.find(str(toward))
         stages = method.explaining(k, toward is not None)
-        super().__init__(state, self._with_rows(state, stages, alignment, wanted))
+        dates = dates or (outcomes.extras.dates if outcomes else Dates())
+        super().__init__(state, self._with_rows(state, stages, alignment, wanted), dates)
 
     def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
         """Once a part of a long batch is finished, take the next through the same stages."""
@@ -292,6 +297,12 @@ class Explaining(Job):
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
         rows = HeldRows(**state.alignment.where(state.alignment.used))
+        if state.model.dated and (undated := self._dates.lacking(rows.ids)):
+            text = (
+                f"{undated:,} ID(s) have no date in {state.model.settings.as_of!r}, and are scored "
+                "on their rows from before today."
+            )
+            state.notes.append(info("dates", text))
         count = max(1, math.ceil(len(rows.ids) / PART))
         # Each part takes every count-th row. A stretch of a sorted file could look broken.
         state.explained, *self._waiting = (

@@ -1,5 +1,6 @@
 """What callers send and get. The OpenAPI description is made from these classes."""
 
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -36,6 +37,11 @@ class ExplainRequest(BaseModel):
     k: int | None = Field(None, ge=1, description="Reasons for each ID. Default: as trained.")
     toward: Name | Whole | None = Field(
         None, description="Give only reasons for this class, or for `higher` or `lower`."
+    )
+    as_of: date | None = Field(
+        None,
+        strict=False,
+        description="A party with dated rows uses those before this day. Default: today.",
     )
     rows: dict[Name, Annotated[list[Row], Field(max_length=MOST_IDS)]] = Field(
         {},

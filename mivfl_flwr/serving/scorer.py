@@ -43,10 +43,15 @@ class Scorer:
             raise MIVFLError(
                 f"`rows` names {min(unknown)!r}, which is not one of {[*self._links]}."
             )
-        links = dict(self._links)
+        links, dates = dict(self._links), self.model.dates(request.as_of)
         while True:
             job = LiveExplaining(
-                self.model, request.ids, request.k, parties=links, toward=request.toward
+                self.model,
+                request.ids,
+                request.k,
+                parties=links,
+                toward=request.toward,
+                dates=dates,
             )
             try:
                 with calling(links, request.rows) as exchange:

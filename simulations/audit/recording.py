@@ -110,13 +110,18 @@ class Recording:
         tables = {}
         for party, source in zip(self.config.parties, self.config.data, strict=True):
             own = self.config.file(party)
-            tables[party] = open_data(source, own.id, own.reading.model_copy(update={"drop": ()}))
+            data = open_data(source, own.id, own.reading.model_copy(update={"drop": ()}))
+            if party in self.state.model.dated:
+                dates = self.labels.extras.dates.by_id
+                data = data.before({id_: dates[id_] for id_ in self.everyone.ids_at(party)})
+            tables[party] = data
         return tables
 
     @cached_property
     def explained(self) -> tuple[State, Recorder, NDArray[np.int64]]:
         """The job that explains them, its messages, and their places among its rows."""
-        job, clients = Explaining(self.state.model, self.sample.ids, None), {}
+        dates, clients = self.labels.extras.dates, {}
+        job = Explaining(self.state.model, self.sample.ids, None, dates=dates)
         with tempfile.TemporaryDirectory(prefix="mivfl-") as copy:
             shutil.copytree(self.run / "model", Path(copy, "model"))
             for party, source in zip(self.config.parties, self.config.data, strict=True):

@@ -31,6 +31,7 @@ class Pool:
     split: NDArray[Any]  # (n,)
     labels: NDArray[Any]  # (n,)
     weights: NDArray[Any] | None  # (n,)
+    days: NDArray[Any]  # (n,): the applicants' dates
     encoders: dict[int, Encoder]  # by position among the model's columns
     values: pd.DataFrame  # numbers, or the numbers of levels, under those positions
 
@@ -38,19 +39,21 @@ class Pool:
     def of(cls, run: Path, config: RunConfig) -> Self:
         model, rows = load_model(run), Table.read_output(run / "split.csv")
         ids = rows.ids("id")
-        encoders, values = {}, {}
+        own = config.file(LABELS)
+        labels = Labels(
+            config.labels or "", model.target.name, own.id, config.settings, own.reading
+        )
+        encoders, values, dates = {}, {}, labels.extras.dates
         for party, file in zip(config.parties, config.data, strict=True):
             data = TableData(file, config.file(party).id, config.file(party).reading)
             held = pd.Index(ids).isin(data.ids())
+            if party in model.dated:
+                data = data.before({id_: dates.by_id[id_] for id_ in compress(ids, held)})
             saved = PartyState(folders.party_folder(run, party), model.id, party).model()
             for position, encoder in zip(model.positions(party), saved.columns, strict=True):
                 if not model.columns[position].muted:
                     encoders[position], values[position] = encoder, np.full(len(ids), np.nan)
                     values[position][held] = data.values(encoder, list(compress(ids, held)))
-        own = config.file(LABELS)
-        labels = Labels(
-            config.labels or "", model.target.name, own.id, config.settings, own.reading
-        )
         split = np.array([SPLIT_NAMES.index(name) for name in rows.cells("split")])
         return cls(
             model,
@@ -58,6 +61,7 @@ class Pool:
             split,
             labels.of(ids),
             labels.extras.weights(ids),
+            dates.of(ids),
             encoders,
             pd.DataFrame(values),
         )

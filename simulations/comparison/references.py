@@ -27,7 +27,7 @@ from simulations.comparison.pool import Pool
 Scores = dict[str, float | None]
 
 PENALTIES = (0.03, 0.003, 0.0003)
-SPLIT = "part of the split"
+SPLIT, AS_OF = "part of the split", "date of the application"
 MOST_LEVELS = 255  # that gradient boosting takes in a category
 SURE = 1e-7  # how near a probability may come to 0 or 1
 
@@ -53,6 +53,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
             **{"k": None, "masked_rounds": 1, "judge": False, "keep": ()},
             **{"cutoff": None, "cutoff_share": None, "costs": (), "protected": ()},
             **{"split_column": model.settings.split_column or SPLIT, "split_at": ()},
+            "as_of": AS_OF if party in model.dated else None,
             "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
         }
     )
@@ -60,6 +61,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     labels = pd.DataFrame(
         {model.id_column: pool.ids, target.name: pool.labels, settings.split_column: parts}
     )
+    labels[AS_OF] = pool.days.astype("datetime64[D]")
     if pool.weights is not None:
         labels[settings.weights] = pool.weights
     job = Training(labels, target.name, [party], model.id_column, settings)

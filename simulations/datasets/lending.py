@@ -20,6 +20,9 @@ OPTIONS = {
         "special": [f"months_of_history: {NO_FILE}"],
     },
 }
+# The bureau's loans give the columns of its summary as "maximum of missed_payments" and so on.
+LOAN_OPTIONS = {"aggregate": ["count", "max"], "time": "opened"}
+AS_OF = "applied"
 # By party: the column, its code, and the words for a high, a low and a missing value.
 WORDING = {
     "bank": [
@@ -48,7 +51,8 @@ class Applicants:
         """Count the planted reasons of the flagged IDs that notices cite, and all of them."""
         causes = self.causes.loc[flagged]
         planted = (causes >= PLANTED) & (causes.rank(axis=1, ascending=False) <= 4)
-        cited = pd.crosstab(notices["id"], notices["feature"]).reindex_like(planted) > 0
+        columns = notices["feature"].str.removeprefix("maximum of ")
+        cited = pd.crosstab(notices["id"], columns).reindex_like(planted) > 0
         return int((planted & cited).to_numpy().sum()), int(planted.to_numpy().sum())
 
 
@@ -94,6 +98,7 @@ def applicants(seed: int = 0) -> Applicants:
         {
             TARGET: np.where(random.logistic(size=rows) < causes.sum(axis=1) - 2.4, "yes", "no"),
             "sex": random.choice(["female", "male"], rows),
+            AS_OF: np.datetime64("2023-01-01") + np.arange(rows) * 730 // PAST,
         },
         ids,
     ).reset_index()
@@ -103,5 +108,30 @@ def applicants(seed: int = 0) -> Applicants:
         files[f"{party}-reasons"] = pd.DataFrame(
             lines, columns=["column", "code", "high", "low", "missing"]
         )
-    later = {"labels": labels[:PAST], "new": labels[["id"]][PAST:], "outcomes": labels[PAST:]}
+    files["bureau-loans"] = _loans(files["bureau"], labels, random)
+    new = labels[PAST:]
+    later = {"labels": labels[:PAST], "new": new[["id", AS_OF]], "outcomes": new}
     return Applicants(files | later, causes)
+
+
+def _loans(
+    summary: pd.DataFrame, labels: pd.DataFrame, random: np.random.Generator
+) -> pd.DataFrame:
+    """Return loans whose largest values, before each application, are those of the summary.
+
+    Those who default also miss payments on a later loan, which a model must not see.
+    """
+    people = summary.set_index("id").assign(opened=labels[AS_OF].to_numpy())
+    smaller = people.iloc[
+        np.repeat(np.arange(len(people)), random.poisson(1.5, len(people)))
+    ].copy()
+    for name in summary.columns[1:]:
+        values = smaller[name].to_numpy()
+        smaller[name] = np.where(values > 0, values * random.random(len(values)), values).astype(
+            int
+        )
+    earlier = pd.concat([people, smaller])
+    earlier["opened"] -= pd.to_timedelta(random.integers(1, 1500, len(earlier)), "D")
+    later = people.assign(missed_payments=np.where(labels[TARGET] == "yes", 9, 0))
+    later["opened"] += pd.to_timedelta(random.integers(0, 180, len(later)), "D")
+    return pd.concat([earlier, later]).sort_values("opened", kind="stable").reset_index()

@@ -18,6 +18,7 @@ from mivfl_flwr import Reading
 from mivfl_flwr.io import folders
 from mivfl_flwr.serving.hosting import Host
 from simulations.engines.certificates import write_certificates
+from tests.databases import postgresql
 from tests.support import ANY_METHOD, BRIEF, Federation, lenders
 
 WORDING = "column,code,high,low,missing\ndebt,D1,Debt is high,Debt is low,Debt is unknown\n"
@@ -114,6 +115,15 @@ def models(tmp_path_factory):
         return *found[method], folder
 
     return model
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path / 'bank.db'}"
+    else:
+        with postgresql() as url:
+            yield url
 
 
 @pytest.fixture

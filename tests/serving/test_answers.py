@@ -12,7 +12,6 @@ import mivfl
 from mivfl_flwr import MIVFLError
 from mivfl_flwr.imports import imported
 from simulations.engines.processes import free_port
-from tests.databases import postgresql
 from tests.serving.answers import IDS, ask, assert_as_explained, statuses
 from tests.support import BRIEF, lenders
 
@@ -110,15 +109,6 @@ def test_the_coordinators_own_party_takes_its_cells_from_the_request(lending):
         ({"bank": [new | {"debt": "12x3y"}]}, "digits"),
     ):
         assert cause in ask(client, ids, 422, rows=rows)["detail"]
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    if request.param == "sqlite":
-        yield f"sqlite:///{tmp_path / 'bank.db'}"
-    else:
-        with postgresql() as url:
-            yield url
 
 
 def test_a_row_that_is_inserted_is_scored_at_once_and_sql_in_an_id_is_text(

@@ -22,11 +22,13 @@ MOST_CODES = 32  # a column with more distinct numbers than this is not a list o
 STRAY_SHARE = 0.1  # of text that such a column may hold
 FEW_WORDS = 3  # or any share of this many words, such as "not measured"
 FEW = 1000  # cells that are tried before the rest
+DENSE = 0.8  # the share of their range that row numbers fill
 SOUND, WORD, GARBLED = range(3)  # a cell that is a value or missing; other text; text with digits
 PLAIN = Notation()
 
 _KINDS: tuple[Kind, ...] = ("numeric", "date")
 _DIGIT = re.compile(r"\d")
+_SERIAL = re.compile(r"(^|[\W_])(id|no|nr|number|index|key|row)\.?$|^#$|^unnamed|^__index_level")
 _MISSING = sorted({*MISSING, *map(str.upper, MISSING), "NaN", "NaT", "Null"})
 _ONE_WAY = r"^[+-]?(\d*\.(\d?\d?|\d{4,})|(0\d*|\d{4,})?\.\d{3})$"  # unlike 1.234, no thousands
 
@@ -67,6 +69,14 @@ class ColumnReader:
     def is_typed(self, kind: Kind) -> bool:
         """Whether the cells need no parsing, and so no cell says how another is read."""
         return kind == self._typed_kind
+
+    def is_serial(self, numbers: NDArray[Any]) -> bool:
+        """Whether whole numbers never repeat, and fill their range or are named like an ID."""
+        if len(numbers) <= 10 or not np.isfinite(numbers).all() or (numbers % 1).any():
+            return False
+        dense = len(numbers) >= DENSE * (np.ptp(numbers) + 1)
+        named = _SERIAL.search(fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", self._name)))
+        return bool(dense or named) and len(np.unique(numbers)) == len(numbers)
 
     def parsed(self, kind: Kind, trained: Notation | None = None, *, flag: bool = False) -> Parsed:
         """Read the column, as in training if that is given. In a `flag`, yes is 1 and no is 0."""

@@ -157,17 +157,17 @@ class Table:
 
         With no columns, a row's ID is its position.
         """
-        found = self._ids(columns)
+        found = self.spelt_ids(columns)
         if unique:
             self._require_unique(columns, keys.RowIndex(self.name, found))
         return list(found.to_pylist())
 
     def index(self, columns: str | None) -> keys.RowIndex:
         """Return the means to find rows by ID, having checked the IDs as `ids` does."""
-        self._require_unique(columns, index := keys.RowIndex(self.name, self._ids(columns)))
+        self._require_unique(columns, index := keys.RowIndex(self.name, self.spelt_ids(columns)))
         return index
 
-    def _ids(self, columns: str | None) -> pa.ChunkedArray:
+    def spelt_ids(self, columns: str | None) -> pa.ChunkedArray:
         if columns is None:
             return arrays.as_text(pa.chunked_array([np.arange(len(self.lines))]))
         parts = []
@@ -182,7 +182,10 @@ class Table:
         return found
 
     def _require_unique(self, columns: str | None, index: keys.RowIndex) -> None:
-        remedy = "Each row needs its own. For a key of several columns, name them all: --id a,b."
+        remedy = (
+            "Each row needs its own. For a key of several columns, name them all: --id a,b. "
+            f"A party with several rows for a person sets {option('aggregate')}."
+        )
         self._refuse("repeated", columns, index.repeated(), remedy)
 
     def _refuse(self, fault: str, columns: str | None, rows: NDArray[Any], remedy: str) -> None:
@@ -202,18 +205,23 @@ class Table:
 
 def read_ids(source: Source, columns: str, reading: Reading = AS_FOUND) -> list[str]:
     """Read IDs from a table's ID columns, from our own output, or from a bare list."""
-    loosely = Reading(id_match=reading.id_match, encoding=reading.encoding)
+    return read_list(source, columns, reading)[1]
+
+
+def read_list(source: Source, columns: str, reading: Reading) -> tuple[Table, list[str]]:
+    """Return such IDs with their table, which may have other columns."""
+    loosely = Reading(**reading.model_dump(include={"id_match", "encoding", "date_order"}))
     if isinstance(source, str | Path):
         bare = Table.read(source, loosely.model_copy(update={"header_rows": 0}), columns)
         headed = fold(bare.cells("column 1")[0]) in (fold(columns), "id")
         if len(bare.columns) == 1 and (not headed or len(bare.lines) == 1):
-            return bare.ids("column 1", unique=False)[headed:]
+            return bare, bare.ids("column 1", unique=False)[headed:]
     table = Table.read(source, loosely, columns)
     for note in table.notes:
         if note.kind == "skipped":
             logger.warning("In %s: %s", table.name, note.text)
     own = table.has("id") and not all(map(table.has, columns.split(",")))
-    return table.ids("id" if own else columns, unique=False)
+    return table, table.ids("id" if own else columns, unique=False)
 
 
 def _open(source: Source, reading: Reading, key: str | None) -> tuple[str, Contents]:

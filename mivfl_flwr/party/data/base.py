@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -26,7 +26,7 @@ from mivfl_flwr.protocol.messages import Feature
 
 E = TypeVar("E")
 
-TABLE_OPTIONS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS)
+TABLE_OPTIONS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "aggregate", "time")
 
 logger = logging.getLogger(__name__)
 
@@ -74,8 +74,16 @@ class PartyData(ABC, Generic[E]):
         """Return those of the IDs that it holds."""
         return list(compress(ids, self._index.find(ids) >= 0))
 
+    def before(self, dates: Mapping[str, int] | None) -> "PartyData[E]":
+        """Return these IDs' data, made only of each one's rows from before a day."""
+        if dates is not None:
+            raise MIVFLError(f"The model was trained with its {option('time')}. Set that again.")
+        return self
+
     def only_column(self) -> str | None:
         """Return the server's name for a table's one column, if it has no other and no ID."""
+        if self.reading.aggregate:
+            return None
         first, *others = self._table.columns
         alone = not others and self.kind == "a table" and self._policy.allows(first)
         return self._policy.alias(first) if alone else None

@@ -94,6 +94,7 @@ class LiveTable:
     ) -> None:
         self._source, self._id, self._reading, self._policy = source, id_column, reading, policy
         everyone = policy.model_copy(update={"opted_out": ()})
+        strict = strict and not reading.time  # how its rows add up depends on a request's date
         self._file = WatchedFile(
             source,
             lambda: KeptTable(
@@ -106,17 +107,24 @@ class LiveTable:
         )
         self._everyone, self._resting = everyone, (-math.inf, "")
 
-    def find(self, ids: Sequence[str], given: GivenRows = ()) -> FoundRows:
+    def find(
+        self, ids: Sequence[str], given: GivenRows = (), dates: Mapping[str, int] | None = None
+    ) -> FoundRows:
         """Look for IDs among the given rows first."""
         tables: dict[str, TableData] = {}
+
+        def add(table: TableData, wanted: Sequence[str]) -> None:
+            held = self._opt_outs.current().without(table, wanted)
+            own = None if dates is None else {id_: dates[id_] for id_ in held}
+            tables.update(dict.fromkeys(held, table.before(own)))
+
         if given:
             table = TableData(_as_table(given, self._reading), self._id, None, self._everyone)
             if unasked := len(set(table.ids()).difference(ids)):
                 raise MIVFLError(f"{GIVEN} has {unasked} row(s) whose ID is not among `ids`.")
-            tables |= dict.fromkeys(self._opt_outs.current().without(table, table.ids()), table)
+            add(table, table.ids())
         if others := [id_ for id_ in ids if id_ not in tables]:
-            table = self._stored(others)
-            tables |= dict.fromkeys(self._opt_outs.current().without(table, others), table)
+            add(self._stored(others), others)
         return FoundRows(tables)
 
     def prepare(self, encoders: list[Encoder]) -> None:

@@ -1,8 +1,7 @@
 """A party's own table: its IDs, its features and their sketches."""
 
 import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mivfl_flwr.config.reading import COLUMN_LISTS, Reading, option
+from mivfl_flwr.config.reading import AGGREGATES, COLUMN_LISTS, Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables import limits
+from mivfl_flwr.io.tables.aggregates import Summary, column_reader, summarised
 from mivfl_flwr.io.tables.cells import YES_NO, Cells, as_categories, as_numbers, fold, mapped
-from mivfl_flwr.io.tables.columns import GARBLED, MOST_CODES, SOUND, ColumnReader, Parsed
+from mivfl_flwr.io.tables.columns import GARBLED, MOST_CODES, SOUND, Parsed
 from mivfl_flwr.io.tables.notation import first_year_of
 from mivfl_flwr.io.tables.spellings import Kind
 from mivfl_flwr.io.tables.table import Table
@@ -42,8 +42,6 @@ from mivfl_flwr.protocol.messages import ColumnDrift, Feature
 
 BACKGROUND_DRAWS = 12
 REPEATS = 4  # rows for each value but the commonest, on average, in a column of codes
-DENSE = 0.8  # the share of their range that row numbers fill
-_SERIAL = re.compile(r"(^|[\W_])(id|no|nr|number|index|key|row)\.?$|^#$|^unnamed|^__index_level")
 _KINDS: dict[str, Kind | None] = {"numeric": "numeric", "dates": "date", "categorical": None}
 
 Flaw = tuple[int, str, str]
@@ -65,10 +63,18 @@ class TableData(PartyData[list[Encoder]]):
         policy: Policy | None = None,
         room: float = ROOM,
     ) -> None:
-        super().__init__(Table.read(source, reading or Reading(), id_column), id_column, policy)
-        self._key = self._table.key(id_column)
+        table = Table.read(source, reading or Reading(), id_column)
+        super().__init__(summarised(table, id_column), id_column, policy)
+        self._id, self._key = id_column, self._table.key(id_column)
         self._columns = ColumnValues(self._table, room)
         self._last: tuple[list[str], Batch] | None = None
+
+    def before(self, dates: Mapping[str, int] | None) -> "TableData":
+        if dates is None or not (self.reading.time and isinstance(self._table, Summary)):
+            super().before(dates)
+            return self
+        summary = self._table.among(self._locate([*dates]), np.array([*dates.values()]))
+        return TableData(summary, self._id, None, self._policy.model_copy(update={"opted_out": ()}))
 
     def columns(self) -> list[str]:
         return self._allowed
@@ -78,10 +84,11 @@ class TableData(PartyData[list[Encoder]]):
 
     def named(self, name: str) -> set[str]:
         """Return the columns that the server means by a name: one, or a whole group."""
+        names = set(self.reading.names_for(fold(name)))
         return {
             column
             for column in self._allowed
-            if fold(name) in (fold(self._policy.alias(column)), fold(self.groups.get(column, "")))
+            if names & {fold(self._policy.alias(column)), fold(self.groups.get(column, ""))}
         }
 
     def fit_encoders(
@@ -100,9 +107,9 @@ class TableData(PartyData[list[Encoder]]):
             try:
                 # Without a header, a name is a position, which says little about another file.
                 headless = self._table.reading.header_rows == 0 and name in choices
-                if fold(name) == fold(target) and not headless:
+                if fold(name) in self.reading.names_for(fold(target)) and not headless:
                     raise Unusable("has the target's name")
-                if fold(name) == fold(split_column or ""):
+                if fold(name) in self.reading.names_for(fold(split_column or "")):
                     raise Unusable("has the name of the column that splits the rows")
                 if name in excluded:
                     raise Unusable("is excluded by the coordinator")
@@ -146,9 +153,10 @@ class TableData(PartyData[list[Encoder]]):
     def directions(self) -> dict[str, int]:
         """Return 1 or -1 for each column in which the prediction may only rise, or only fall."""
         return {
-            self._table.find(name, f"It is named in {option(choice)}."): sign
+            column: sign
             for choice, sign in (("increasing", 1), ("decreasing", -1))
             for name in getattr(self.reading, choice)
+            for column in self._meant(name, choice)
         }
 
     def drift(self, encoders: list[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
@@ -283,9 +291,9 @@ class TableData(PartyData[list[Encoder]]):
         """Map each grouped column to its worded reason."""
         reasons: dict[str, str] = {}
         for name, reason in self._table.reading.grouped():
-            name = self._table.find(name, f"It is named in {option('group')}.")
-            if reasons.setdefault(name, reason) != reason:
-                raise MIVFLError(f"Column {name!r} is in two groups. It can be in one.")
+            for column in self._meant(name, "group"):
+                if reasons.setdefault(column, reason) != reason:
+                    raise MIVFLError(f"Column {column!r} is in two groups. It can be in one.")
         others = {self._policy.alias(name) for name in self._allowed if name not in reasons}
         if clashes := others & set(reasons.values()):
             raise MIVFLError(f"Group {min(clashes)!r} has the name of another column. Reword it.")
@@ -299,7 +307,10 @@ class TableData(PartyData[list[Encoder]]):
                 raise MIVFLError(
                     f"{option('special')} takes numbers. For words in {name!r}, set --missing."
                 )
-            special[self._table.find(name, f"It is named in {option('special')}.")] = [*numbers]
+            name = self._meant(name, "special")[0]
+            special[name] = [*numbers]
+            if self.reading.aggregate:  # the other aggregates pass over a code
+                special[AGGREGATES["latest"].format(name)] = [*numbers]
         return special
 
     @cached_property
@@ -310,7 +321,7 @@ class TableData(PartyData[list[Encoder]]):
             for place, name in enumerate(names, 1):
                 if not table.has(name):
                     raise MIVFLError(f"Entry {place} of its policy's `{line}` is not a column.")
-        allowed = list(filter(policy.allows, table.columns))
+        allowed = [column for column in table.columns if policy.allows(column, self.reading)]
         if len(set(map(policy.alias, allowed))) < len(allowed):
             raise MIVFLError("Its policy's `aliases` give two columns the same name.")
         return allowed
@@ -320,14 +331,20 @@ class TableData(PartyData[list[Encoder]]):
         choices: dict[str, str] = {}
         for choice in COLUMN_LISTS:
             for name in getattr(self._table.reading, choice):
-                name = self._table.find(name, f"It is named in {option(choice)}.")
+                name, *aggregates = self._meant(name, choice)
                 if choices.setdefault(name, choice) != choice:
                     raise MIVFLError(f"Column {name!r} is in both {choices[name]} and {choice}.")
+                choices |= dict.fromkeys(aggregates if choice == "drop" else (), choice)
         return choices
+
+    def _meant(self, name: str, choice: str) -> list[str]:
+        """Return the column that an option names, and then any aggregates of it."""
+        name = self._table.find(name, f"It is named in {option(choice)}.")
+        return list(filter(self._table.has, self.reading.names_for(name)))
 
     def _fit(self, name: str, rows: NDArray[np.int64], choice: str | None) -> Encoder:
         """Decide a column's type from its training cells, unless the user has."""
-        column = ColumnReader(self._table, name)
+        column = column_reader(self._table, name)
         if (kind := _KINDS[choice] if choice else column.kind(rows)) is None:
             cells = column.cells[rows]
             try:
@@ -336,7 +353,7 @@ class TableData(PartyData[list[Encoder]]):
                 if (kind := column.kind(rows, mostly=True)) is None:
                     raise
         parsed, special = column.parsed(kind), self._special.get(name, ())
-        if not choice and kind == "numeric" and _is_serial(name, parsed.numbers):
+        if not choice and kind == "numeric" and column.is_serial(parsed.numbers):
             raise Unusable(f"only numbers the rows. To keep it, name it in {option('numeric')}")
         encoder = fit_numbers(name, numbers := with_codes(parsed.numbers[rows], special), special)
         encoder.convention, encoder.unit = parsed.notation.convention, parsed.notation.unit
@@ -377,7 +394,7 @@ class TableData(PartyData[list[Encoder]]):
         return last[1]
 
     def _cells(self, name: str, batch: Batch) -> Cells:
-        return ColumnReader(self._table, name, rows=batch.rising[0]).cells[batch.rising[1]]
+        return column_reader(self._table, name, rows=batch.rising[0]).cells[batch.rising[1]]
 
     def _values(self, encoder: Encoder, batch: Batch) -> NDArray[np.float64]:
         return self._columns.read(encoder, batch).numbers
@@ -412,20 +429,6 @@ def _is_missing(encoder: Encoder, parsed: Parsed) -> NDArray[np.bool_]:
     blank = encoder.levels.index("") if "" in encoder.levels else -1
     return np.asarray(
         np.isnan(parsed.numbers) & (parsed.faults == SOUND) | (parsed.numbers == blank)
-    )
-
-
-def _is_serial(name: str, numbers: NDArray[np.float64]) -> bool:
-    """Whether whole numbers never repeat, and either fill their range or are named like an ID."""
-    if (
-        not np.isfinite(numbers).all()
-        or (numbers % 1).any()
-        or len(np.unique(numbers)) < len(numbers)
-    ):
-        return False
-    dense = len(numbers) >= DENSE * (np.ptp(numbers) + 1)
-    return len(numbers) > 10 and bool(
-        dense or _SERIAL.search(fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.tables.aggregates import column_reader
 from mivfl_flwr.io.tables.cells import as_categories
 from mivfl_flwr.io.tables.columns import WORD, ColumnReader, Parsed
 from mivfl_flwr.io.tables.contents import Rows
@@ -66,7 +67,7 @@ class ColumnValues:
         return self._whole[key].take(batch.rows)
 
     def _column(self, encoder: Encoder, rows: Rows | None = None) -> ColumnReader:
-        return ColumnReader(self._table, encoder.name, "The model was trained with it.", rows)
+        return column_reader(self._table, encoder.name, "The model was trained with it.", rows)
 
     def _parsed(self, encoder: Encoder, column: ColumnReader) -> Parsed:
         if not isinstance(encoder, Numeric):

@@ -1,4 +1,4 @@
-"""The label file's other columns: rows' weights, and the groups to measure fairness by."""
+"""The label file's other columns: rows' weights and dates, and groups to measure fairness by."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import as_categories
 from mivfl_flwr.io.tables.columns import ColumnReader
 from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.server.labels.dates import Dates, read_dates
 from mivfl_flwr.server.labels.target import class_names
 
 MOST_GROUPS = 20
@@ -33,6 +34,9 @@ class Extras:
         self._ids, self._weights = pd.Index(ids), None
         if settings.weights and (table.has(settings.weights) or not optional):
             self._weights = _weights(table, settings.weights, labelled)
+        self.dates = Dates()
+        if settings.as_of and (table.has(settings.as_of) or not optional):
+            self.dates = read_dates(table, settings.as_of, ids, labelled)
         self.lacked = [name for name in settings.protected if optional and not table.has(name)]
         self._groups = {n: _groups(table, n) for n in settings.protected if n not in self.lacked}
 

@@ -16,7 +16,7 @@ from mivfl_flwr.crypto.keys import KEY_BYTES, Key
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import diagnose, diagnose_blindly
-from mivfl_flwr.notes import Note, info
+from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
@@ -96,6 +96,8 @@ class Align(Stage[m.Welcome]):
             worded=[party for party, reply in replies.items() if reply.worded],
             keys={party: r.public_key for party, r in replies.items() if r.public_key},
         )
+        if not state.model.columns:
+            _settle_dates(state, [party for party, reply in replies.items() if reply.dated])
         try:
             self.then(state)
         except PartyError:
@@ -216,6 +218,17 @@ def _without_label_partitions(
         info("left-out", "It has only the label, and takes no part.", party=p) for p in idle
     ]
     return {party: replies[party] for party in model.parties}
+
+
+def _settle_dates(state: State, dated: list[str]) -> None:
+    """Later rows are left out only with both `as-of` and `time`, so one alone draws a note."""
+    if state.model.settings.as_of is None:
+        text = "Its rows of every date are used. To leave out an applicant's later ones, set as-of."
+        state.notes += [info("dates", text, party=party) for party in dated]
+    elif not dated:
+        state.notes.append(warning("dates", "as-of leaves no row out, since no party has `time`."))
+    else:
+        state.model.dated = dated
 
 
 def _require_equal_lengths(lengths: Mapping[str, int], labels: int | None) -> None:

@@ -51,7 +51,8 @@ class SuppressSharedColumns(Stage[m.Prepared | m.Reblinded]):
             seed = model.settings.seed
             return {p: m.Reblind(bands=_others(state, p), seed=seed) for p in state.prepared}
         sketched, settings = _sketched(model.settings, training), model.settings
-        excluded = [*settings.exclude, *settings.protected, *filter(None, [settings.weights])]
+        of_labels = filter(None, [settings.weights, settings.as_of])
+        excluded = [*settings.exclude, *settings.protected, *of_labels]
         return {
             party: m.Prepare(
                 ids=training.ids_at(party),
