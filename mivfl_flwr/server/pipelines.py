@@ -104,7 +104,7 @@ class Training(Job):
         if (weights := labels.extras.weights(sorted(labels.ids))) is not None:
             job.append(weights.round(9).tolist())
         if model.settings.as_of:
-            job.append(labels.extras.dates.by_id)
+            job.append(dict(labels.extras.dates.by_id))
         if model.own_head or self._method.mask_sampler:
             head = [round(value, 6) for value in model.own_head]
             job.append({"head": head, "sampler": self._method.mask_sampler is not None})

@@ -66,6 +66,7 @@ def test_no_request_holds_anything_by_row_but_ids_their_split_and_ciphertext(tmp
     job.run(tap)
     Explaining(job.state.model, federation.labels["id"], None, alignment="psi").run(tap)
     assert job.state.round_trips <= 14
+    assert all(m.Instruction.unpack(packet).as_of is None for packet in tap.sent["bank"])
     found = {}
     for name, array in (pair for request in tap.requests("bank") for pair in arrays(request)):
         found.setdefault(name, []).append(array)

@@ -1,5 +1,6 @@
 """Turn several rows for a person into one, using only those from before that person's date."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -33,6 +34,7 @@ class History:
         numbered = pa.table({"id": table.spelt_ids(id_column), "row": np.arange(len(table.lines))})
         people = numbered.group_by("id", use_threads=False).aggregate([("row", "list")])
         self.ids, self.rows = people["id"].combine_chunks(), people["row_list"].combine_chunks()
+        pa.default_memory_pool().release_unused()
         self.cells = cache(lambda name: table.column(name).combine_chunks())
         self._parsed: dict[tuple[str, Kind, Notation | None], Parsed] = {}
 
@@ -48,7 +50,7 @@ class Summary(Table):
     """A row for each person. It holds no cells: `column_reader` works them out when asked."""
 
     history: History
-    made: dict[str, tuple[str, str]]  # each column's aggregate, and the column that it is of
+    made: Mapping[str, tuple[str, str]]  # each column's aggregate, and the column that it is of
     people: Rows  # their places in the history
     before: NDArray[Any]  # the day from which each one's rows are left out
 
