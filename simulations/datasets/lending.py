@@ -98,7 +98,7 @@ def applicants(seed: int = 0) -> Applicants:
         {
             TARGET: np.where(random.logistic(size=rows) < causes.sum(axis=1) - 2.4, "yes", "no"),
             "sex": random.choice(["female", "male"], rows),
-            AS_OF: np.datetime64("2023-01-01") + np.arange(rows) * 730 // PAST,
+            AS_OF: (np.datetime64("2023-01-01") + np.arange(rows) * 730 // PAST).astype(str),
         },
         ids,
     ).reset_index()
@@ -121,7 +121,7 @@ def _loans(
 
     Those who default also miss payments on a later loan, which a model must not see.
     """
-    people = summary.set_index("id").assign(opened=labels[AS_OF].to_numpy())
+    people = summary.set_index("id").assign(opened=pd.to_datetime(labels[AS_OF]).array)
     smaller = people.iloc[
         np.repeat(np.arange(len(people)), random.poisson(1.5, len(people)))
     ].copy()
@@ -134,4 +134,5 @@ def _loans(
     earlier["opened"] -= pd.to_timedelta(random.integers(1, 1500, len(earlier)), "D")
     later = people.assign(missed_payments=np.where(labels[TARGET] == "yes", 9, 0))
     later["opened"] += pd.to_timedelta(random.integers(0, 180, len(later)), "D")
-    return pd.concat([earlier, later]).sort_values("opened", kind="stable").reset_index()
+    loans = pd.concat([earlier, later]).sort_values("opened", kind="stable")
+    return loans.astype({"opened": str}).reset_index()

@@ -52,7 +52,7 @@ def test_the_demo_warns_of_nothing_and_finds_the_planted_reasons(clone):
     parties = json.loads((clone / "runs/demo/metrics.json").read_text())["evidence"]["parties"]
     assert [own["verdict"] for own in parties.values()] == ["useful"] * 3
     shared = read(clone / "runs/demo/overlaps.csv")["feature"]
-    assert set(shared) == {"annual_income", "monthly_income"}
+    assert set(shared) == {"annual_income", "maximum of monthly_income"}
 
 
 def test_the_readme_leads_to_a_notice(clone, command, monkeypatch):

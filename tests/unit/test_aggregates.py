@@ -65,7 +65,9 @@ def test_an_option_names_one_aggregate_or_all_of_a_column():
     names = set(columns(TABLE, aggregate="sum,latest", drop="Arrears, sum of balance"))
     assert names == {"latest balance", "latest status"}
     options = {"increasing": "arrears", "group": "debts: balance, number of rows"}
-    data = TableData(TABLE, "id", Reading(aggregate="count,sum,max", time="opened", **options)).before(DAYS)
+    data = TableData(
+        TABLE, "id", Reading(aggregate="count,sum,max", time="opened", **options)
+    ).before(DAYS)
     features = data.features(data.fit_encoders(IDS, "y")[0], IDS)
     assert {f.name for f in features if f.directed} == {"sum of arrears", "maximum of arrears"}
     assert sum(feature.group == "debts" for feature in features) == 3
