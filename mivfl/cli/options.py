@@ -19,7 +19,8 @@ from mivfl_flwr.registry import METHODS
 from simulations.engines import Engine
 from simulations.engines.resources import Resources
 
-ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "text", "time")  # which differ by party
+# These differ by party.
+ON_COLUMNS = (*COLUMN_LISTS, *DIRECTIONS, *NAMED_LISTS, "changeable", "text", "time")
 
 Parties = Annotated[
     list[str],

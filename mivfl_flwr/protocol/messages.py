@@ -14,6 +14,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mivfl_flwr.config.settings import MethodName, Task
+from mivfl_flwr.models.links import Family
 from mivfl_flwr.notes import Note
 from mivfl_flwr.records import Array, Record
 
@@ -33,7 +34,7 @@ EXPLAINER, SUPPRESSOR = "explainer", "suppressor"
 SHORTLIST = 2
 
 ModelId = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
-Action = Literal["train", "explain", "serve"]
+Action = Literal["train", "explain", "serve", "what-if"]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){16,64}$")]
 
 MOST_ADVERSE = 4  # reasons in a notice
@@ -222,6 +223,7 @@ class SumPads(Record):
     """Sum the random pads of a scorecard's steps, under the server's encryption."""
 
     kind: Literal["sum-pads"] = "sum-pads"
+    first: bool  # whether they are for the first of the two releases
     public_key: Array
     pads: Array  # (steps, blocks of training rows, bytes): BFV ciphertexts
 
@@ -239,17 +241,28 @@ class ScorecardRound(Record):
     """One Newton step on the scorecard. All that it says of the labels is in noisy sums."""
 
     kind: Literal["scorecard-round"] = "scorecard-round"
-    task: Task
-    number: int  # of the step, and so of its pad
-    last: bool
+    family: Family
+    outcome: str  # what more points make higher, in words
+    first: bool  # whether this is the first of the two releases
+    number: int  # of the step in its release, and so of its pad
+    last: bool  # in its release
+    # To measure worth: go back to the finished points without a step, or add nothing at all.
+    role: Literal["step", "restart", "sit-out"] = "step"
     padded: Array  # (training rows, C) uint64: the residuals under a pad, and so uniform
     offsets: Array  # (sums, C) uint64: the pad's sums less the noise, under the party's mask
     receipt: Hex  # from its `PadSums`
-    noise: float  # the deviation of that noise
+    noise: Array  # (sums,): the deviation of that noise
+    revision: Array | None = None  # (sums, C): the second release's noise less the first's
     mean: Array  # (C,): of the targets, with noise
     curvature: Array  # (C,): of the loss at the joint model, averaged over the rows
     dispersion: float
     masking: Masking
+
+
+class Discard(Record):
+    """The model was trained only to be measured, so remove it."""
+
+    kind: Literal["discard"] = "discard"
 
 
 class GetOutputs(Record):
@@ -318,6 +331,17 @@ class GetShortfalls(Record):
     slots: list[int]
 
 
+class GetChanges(Record):
+    """For flagged rows: ask for the smallest change that takes some points off each."""
+
+    kind: Literal["get-changes"] = "get-changes"
+    ids: list[str]
+    needed: Array  # (n,) points
+    features: Array | None = None  # (n,): the one to change. None asks for the party's best two.
+    reveal: bool = False  # the new values
+    last: bool = False
+
+
 class GetWording(Record):
     """Ask how a party words the reasons of notices."""
 
@@ -327,8 +351,10 @@ class GetWording(Record):
 
 
 TrainingRequest = Train | FitExplainer | Propagate | SumPads | ScorecardRound
-ExplainingRequest = GetOutputs | GetScores | GetEffects | GetWording | GetPoints | GetShortfalls
-Request = Hello | RollCall | Prepare | Reblind | TrainingRequest | ExplainingRequest
+ExplainingRequest = (
+    GetOutputs | GetScores | GetEffects | GetWording | GetPoints | GetShortfalls | GetChanges
+)
+Request = Hello | RollCall | Prepare | Reblind | Discard | TrainingRequest | ExplainingRequest
 
 
 class Instruction(Record):
@@ -351,6 +377,8 @@ class Instruction(Record):
 
 def ends_explaining(request: ExplainingRequest) -> bool:
     """Whether no further request about the same rows will follow, but perhaps for notices."""
+    if isinstance(request, GetChanges):
+        return request.last
     return request.signed if isinstance(request, GetScores) else request.kind != "get-outputs"
 
 
@@ -369,6 +397,8 @@ class Terms(Record):
     max_k: int | None = None
     min_points: int = 0
     drift: bool = True
+    changeable: bool = False  # whether it declares columns that an applicant can change
+    what_if: bool = False  # and whether it may be asked about those
     sketch_key: str | None = Field(None, max_length=16)  # a fingerprint, new for each model
 
 
@@ -415,6 +445,14 @@ class Feature(Record):
     sketches: list[Literal["order", "grouping", "amounts", "direction"]] = []  # whose bands follow
 
 
+class Wish(Record):
+    """The sums that a scorecard's party asks for in a release, term by term."""
+
+    sizes: list[Annotated[int, Field(ge=1, le=10**6)]]  # how many sums
+    needs: list[Annotated[float, Field(gt=0, le=1e12)]]  # its claim on the ε, beside the others'
+    digest: Hex  # of its binned rows, under its secret
+
+
 class Prepared(Record):
     """The party's features, and remarks on its columns that quote no cell."""
 
@@ -422,8 +460,7 @@ class Prepared(Record):
     features: list[Feature]
     excluded: list[str] = []  # the request's exclusions that name one of its columns
     points: int = Field(0, ge=0, le=10**8)  # in all its columns' bins, if it takes Newton steps
-    sums: int = Field(0, ge=0, le=10**8)  # for a scorecard: that it asks for in each step
-    digest: str = Field("", max_length=64)  # for a scorecard: of its binned rows, under its secret
+    wish: Wish | None = None
     sketched_exclusions: list[Feature] = []  # those columns, so that their copies can be found
     bands: Array | None = None  # (bands, 32): of each sketch in turn, blinded and shuffled
     notes: list[Note]
@@ -511,6 +548,7 @@ class MaskedLogits(Record):
 
     kind: Literal["masked-logits"] = "masked-logits"
     masked: Array  # (all parties' rows, C) uint64: noisy logits, or after the last step points
+    wish: Wish | None = None  # at the end of the first release
     notes: list[Note] = []
 
 
@@ -546,6 +584,17 @@ class Shortfalls(Record):
     shortfalls: Array  # (n,)
 
 
+class Changes(Record):
+    """What changing a feature gains in each row: all that is needed, or else the most it can."""
+
+    kind: Literal["changes"] = "changes"
+    features: Array  # (n, 2), or (n, 1) if they were named; -1 for none
+    gains: Array  # the same shape, in points
+    efforts: Array  # how far the value moves, in the column's deviations and roughly
+    values: list[str] = []  # (n,), if they were asked for
+    texts: list[str] = []
+
+
 class Wording(Record):
     """A code and a text for each cited reason. They say if a value is high, low or missing."""
 
@@ -564,7 +613,7 @@ class Failure(Record):
 Reply = (
     (Welcome | Present | Declined | Prepared | Reblinded | Failure)  # of every method
     | (Outputs | Activations | Scores | Effects | Wording)  # of the fast and the paper method
-    | (PadSums | MaskedLogits | Points | Shortfalls)  # of the scorecard
+    | (PadSums | MaskedLogits | Points | Shortfalls | Changes)  # of the scorecard
 )
 
 

@@ -23,7 +23,7 @@ Stages = list[Stage[Any]]
 OPTIONAL = {  # the settings that some runs have no use for
     *("head", "rounds", "masked_rounds", "explainer_steps", "label_bounds", "same_row"),
     *("steps", "adversary_weight", "sampler", "contributions", "hinge", "warm_start"),
-    *("label_budget", "min_points"),
+    *("label_budget", "min_points", "link"),
 }
 
 
@@ -59,6 +59,13 @@ class Method(ABC):
     @abstractmethod
     def training(self, settings: Settings) -> Stages:
         """Return the stages from the parties' encoding of their rows to a trained model."""
+
+    def refitting(self, parties: list[str]) -> Stages:
+        """Return stages that train with all parties and then without each, for `state.refits`."""
+        raise MIVFLError(
+            "`worth` trains scorecards, so leave method unset. For another method, train with and "
+            "without the partner, and compare the runs with `mivfl versus`."
+        )
 
     def ignored(self, settings: Settings) -> list[Note]:
         """Warn of settings that were changed to no effect."""

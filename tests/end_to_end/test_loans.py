@@ -7,9 +7,12 @@ import pandas as pd
 import pytest
 
 import mivfl
+from mivfl.cli.options import party_files
 from mivfl_flwr import MIVFLError, Policy, Reading, Settings
+from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.pipelines import Explaining, Training
+from simulations import engines
 from simulations.datasets import lending
 from simulations.engines.resources import Resources
 from tests.loans import LOANS, borrowers, with_later_loans
@@ -95,6 +98,28 @@ def test_the_commands_take_dates_from_the_ids_or_the_labels(tmp_path, command, m
         status, text = command("explain", "run", *parties, *flags, "--out", out)
         assert (status, "before today" in text) == (0, False), text
         same_output(tmp_path / "run", tmp_path / out)
+
+
+def test_worth_sees_no_later_row_and_what_if_changes_an_aggregate(tmp_path):
+    _, parties = LATER.write(tmp_path)
+    config = RunConfig(
+        labels=tmp_path / "labels.csv",
+        target="y",
+        settings=Settings(as_of="applied", cutoff=0.5),
+        files={"bureau": {"aggregate": "sum", "time": "opened", "changeable": "arrears"}},
+        **party_files(parties[1::2]),
+    )
+
+    def run(name, **own):
+        asked = config.model_copy(update=own)
+        with engines.running(asked, tmp_path / name, "local", Resources(), lambda _: None):
+            return tmp_path / name
+
+    worth = json.loads((run("worth", action="worth") / "worth.json").read_text())
+    assert 0.4 < worth["parties"]["bureau"]["with"] < 0.95
+    proposed = run("if", action="what-if", model=run("run"), ids=config.labels, labels=None)
+    changes = read(proposed / "changes.csv").dropna()
+    assert set(changes["feature"]) == {"sum of arrears"}
 
 
 @pytest.mark.usefixtures("one_fold")

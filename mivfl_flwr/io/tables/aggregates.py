@@ -148,7 +148,7 @@ class AggregateReader(ColumnReader):
         return self._table.grouped(arrays.as_text(cells), owners, "max")
 
     def _codes(self) -> NDArray[np.float64]:
-        codes = {fold(name): own for name, own in self._table.reading.codes().items()}
+        codes = {fold(name): own for name, own in self._table.reading.values_in("special").items()}
         return as_numbers(np.array(codes.get(fold(self._source), []), object))
 
 

@@ -1,5 +1,6 @@
 """The scorecard at a party. Only its training imports scipy and SEAL, which scoring is spared."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -7,8 +8,8 @@ from numpy.typing import NDArray
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.methods.scorecard.party import reasons
-from mivfl_flwr.models.points import POINT
-from mivfl_flwr.party.curves import Logits
+from mivfl_flwr.models.points import POINT, Points
+from mivfl_flwr.party.curves import Curve, Logits
 from mivfl_flwr.party.encoders.columns import Binning
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
@@ -31,8 +32,10 @@ class ScorecardLearner(Learner):
         policy.require("effects", "the scorecard, whose reasons are effects")
 
     def binning(self, request: m.Prepare) -> Binning:
-        most = int(request.training.sum()) // card.ROWS_PER_POINT
-        return Binning(most, card.FEWEST_IN_CATEGORY, card.MOST_KNOTS)
+        rows = int(request.training.sum())
+        knots = rows // request.logits // card.ROWS_PER_KNOT if request.logits > 1 else rows
+        knots = min(max(knots, card.FEWEST_KNOTS), card.MOST_KNOTS)
+        return Binning(rows // card.ROWS_PER_POINT, card.FEWEST_IN_CATEGORY, knots)
 
     def start(self, model: PartyModel) -> None:
         from mivfl_flwr.methods.scorecard.party import training
@@ -40,9 +43,9 @@ class ScorecardLearner(Learner):
         training.start(model)
 
     def announce(self, model: PartyModel, rows: PreparedRows, reply: m.Prepared) -> None:
-        from mivfl_flwr.methods.scorecard.party import training
+        from mivfl_flwr.methods.scorecard.party import planning
 
-        training.announce(model, rows, reply)
+        reply.wish = planning.first_wish(model, rows.inputs[rows.training])
 
     def train(self, instruction: m.Instruction, snapshot: Snapshot, rows: PreparedRows) -> m.Reply:
         from mivfl_flwr.methods.scorecard.party import training
@@ -55,6 +58,9 @@ class ScorecardLearner(Learner):
         if not isinstance(request, m.GetPoints):
             raise MIVFLError(f"Its method has no step {request.kind!r}.")
         return reasons.answer(request, model, reasons.cell_points(model, inputs))
+
+    def points(self, model: PartyModel, curves: Sequence[Curve], inputs: NDArray[Any]) -> Points:
+        return reasons.cell_points(model, inputs)
 
     def logits(self, model: PartyModel) -> Logits:
         return lambda inputs: POINT * reasons.cell_points(model, inputs).sum(1)
