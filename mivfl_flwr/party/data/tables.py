@@ -328,7 +328,7 @@ class TableData(PartyData[list[Encoder]]):
 
     def _numbers_in(self, choice: Literal["special", "breaks"]) -> dict[str, list[float]]:
         """Return the numbers that an option lists for each column."""
-        found = {}
+        found: dict[str, list[float]] = {}
         for name, listed in self.reading.values_in(choice).items():
             if not np.isfinite(numbers := as_numbers(np.array(listed, object))).all():
                 hint = f" For words in {name!r}, set --missing." if choice == "special" else ""
