@@ -82,7 +82,10 @@ class Party:
             case m.Hello():
                 return self._welcome(instruction, request, state)
             case _ if isinstance(request, m.ExplainingRequest):
-                return self._explain(instruction, request, state)
+                reply = self._explain(instruction, request, state)
+                if getattr(request, "save", False):  # training has no further use for its table
+                    self._close_file(instruction)
+                return reply
             case _ if state.finished:
                 raise MIVFLError(f"Model {instruction.model} is finished and cannot be changed.")
             case m.Discard():
@@ -102,7 +105,7 @@ class Party:
                 raise MIVFLError("Its policy has changed during training. Start afresh.")
             case _:
                 snapshot = state.before(instruction.step)
-                self.policy.admit_model(snapshot.best)
+                self.policy.admit_model(snapshot.best, self.reading)
                 reply = self._learner(snapshot.best.method).train(
                     instruction, snapshot, state.rows()
                 )
@@ -137,7 +140,7 @@ class Party:
         ) not in self._tables:
             data = open_data(self.sources[name], self.id_column, self.reading, self.policy)
             self._tables = {key: data}
-        return self._tables[key]
+        return self._tables[key].before(instruction.dates())
 
     def _close_file(self, instruction: m.Instruction) -> None:
         """Free a table that came from a file. Reading it again costs only time."""
@@ -152,7 +155,7 @@ class Party:
         if model.own_network != (self.network is not None):
             had = "with" if model.own_network else "without"
             raise MIVFLError(f"Its model was trained {had} a `network` of its own. Use the same.")
-        self.policy.admit_model(model)
+        self.policy.admit_model(model, self.reading)
         return model
 
     def _welcome(
@@ -169,6 +172,7 @@ class Party:
             notes=data.table_notes,
             worded=data.kind == "a table",
             by_position=self.id_column is None,
+            dated=self.reading.time is not None,
             only_column=data.only_column() if request.action == "train" else None,
             terms=self._terms(self.key.fingerprint(instruction.model) if self.key else None),
         )
@@ -190,7 +194,8 @@ class Party:
 
     def _scoring(self, model: PartyModel) -> Scoring:
         learner = self._learner(model.method)
-        return Scoring(model, learner, self.policy, self._texts(), self.reading.changeable)
+        changeable = [c for name in self.reading.changeable for c in self.reading.names_for(name)]
+        return Scoring(model, learner, self.policy, self._texts(), changeable)
 
     def _agreement(self, model: str, seed: int) -> KeyAgreement:
         if self.simulated:  # so that a seed repeats a simulation; one machine holds all anyway

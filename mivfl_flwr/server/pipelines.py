@@ -31,6 +31,7 @@ from mivfl_flwr.server import absence, cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
 from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels import extras, splits
+from mivfl_flwr.server.labels.dates import Dates
 from mivfl_flwr.server.labels.labels import Labels, Outcomes
 from mivfl_flwr.server.labels.splits import TEST, TRAIN
 from mivfl_flwr.server.method import Method, Stages, method_of
@@ -82,9 +83,8 @@ class Training(Job):
         cutoffs.require_two_classes(settings, model.target)
         stages = [_aligning(model, self._labels, self._split, method.masks), *self._stages(model)]
         notes = method.ignored(settings) + warnings + _own_parts(model, mask_sampler)
-        super().__init__(
-            State(model=model, dataset=dataset, deployed=deployed, notes=notes), stages
-        )
+        state = State(model=model, dataset=dataset, deployed=deployed, notes=notes)
+        super().__init__(state, stages, self.labels.extras.dates)
 
     def fingerprint(self) -> str:
         """Return a digest of all that the server brings to the job."""
@@ -99,6 +99,8 @@ class Training(Job):
         job = [model.parties, model.target.name, self.state.dataset, chosen, rows, *labels.dates()]
         if (weights := labels.extras.weights(sorted(labels.ids))) is not None:
             job.append(weights.round(9).tolist())
+        if model.settings.as_of:
+            job.append(dict(labels.extras.dates.by_id))
         if model.own_head or self._method.mask_sampler:
             head = [round(value, 6) for value in model.own_head]
             job.append({"head": head, "sampler": self._method.mask_sampler is not None})
@@ -191,6 +193,7 @@ class DryRun(Job):
                 notes=self._labels.reading_notes,
             ),
             stages,
+            self._labels.extras.dates,
         )
 
     def conclude(self) -> Results:
@@ -223,8 +226,9 @@ class Explaining(Job):
         toward: object = None,
         outcomes: Outcomes | None = None,
         settings: Settings | None = None,
+        dates: Dates | None = None,
     ) -> None:
-        """Of `settings`, a cut-off, `score` and `strict` count."""
+        """Of `settings`, a cut-off, `score` and `strict` count. `dates` override the outcomes'."""
         method, settings = method_of(model.settings), settings or Settings()
         model.head_network()  # refuse before any party is asked
         if isinstance(ids, str):
@@ -253,7 +257,8 @@ class Explaining(Job):
             )
         state.explained.toward = None if toward is None else model.target.find(str(toward))
         stages = self._stages(method, state, k)
-        super().__init__(state, self._with_rows(state, stages, alignment, wanted))
+        dates = dates or (outcomes.extras.dates if outcomes else Dates())
+        super().__init__(state, self._with_rows(state, stages, alignment, wanted), dates)
 
     def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
         """Once a part of a long batch is finished, take the next through the same stages."""
@@ -305,6 +310,12 @@ class Explaining(Job):
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
         rows = HeldRows(**state.alignment.where(state.alignment.used))
+        if state.model.dated and (undated := self._dates.lacking(rows.ids)):
+            text = (
+                f"{undated:,} ID(s) have no date in {state.model.settings.as_of!r}, and are scored "
+                "on their rows from before today."
+            )
+            state.notes.append(info("dates", text))
         count = max(1, math.ceil(len(rows.ids) / self.part))
         # Each part takes every count-th row. A stretch of a sorted file could look broken.
         state.explained, *self._waiting = (

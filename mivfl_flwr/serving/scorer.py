@@ -46,10 +46,15 @@ class Scorer:
     def explain(self, request: ExplainRequest) -> ExplainResponse:
         """Start again without a party that does not answer, if the model was trained for that."""
         self._require_known(request)
-        links = dict(self._links)
+        links, dates = dict(self._links), self.model.dates(request.as_of)
         while True:
             job = LiveExplaining(
-                self.model, request.ids, request.k, parties=links, toward=request.toward
+                self.model,
+                request.ids,
+                request.k,
+                parties=links,
+                toward=request.toward,
+                dates=dates,
             )
             try:
                 with calling(links, request.rows) as exchange:
@@ -69,7 +74,8 @@ class Scorer:
 
     def what_if(self, request: ExplainRequest) -> WhatIfResponse:
         self._require_known(request)
-        job = LiveWhatIf(self.model, request.ids, None, parties=self._links)
+        dates = self.model.dates(request.as_of)
+        job = LiveWhatIf(self.model, request.ids, None, parties=self._links, dates=dates)
         with calling(self._links, request.rows) as exchange:
             lines = job.answer(exchange)
         ids, loose = map(str, request.ids), self.model.loose_ids

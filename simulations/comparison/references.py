@@ -28,6 +28,7 @@ Scores = dict[str, float | None]
 
 PENALTIES = (0.03, 0.003, 0.0003)
 SPLIT, WEIGHT = "part of the split", "weight of the row"
+AS_OF = "date of the application"
 MOST_LEVELS = 255  # that gradient boosting takes in a category
 SURE = 1e-7  # how near a probability may come to 0 or 1
 
@@ -54,6 +55,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
             **{"cutoff": None, "cutoff_share": None, "costs": (), "protected": ()},
             **{"exposure": None, "weights": None if pool.weights is None else WEIGHT},
             **{"split_column": model.settings.split_column or SPLIT, "split_at": ()},
+            "as_of": AS_OF if party in model.dated else None,
             "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
         }
     )
@@ -61,6 +63,7 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     labels = pd.DataFrame(
         {model.id_column: pool.ids, target.name: pool.labels, settings.split_column: parts}
     )
+    labels[AS_OF] = pool.days.astype("datetime64[D]")
     if pool.weights is not None:
         labels[settings.weights] = pool.weights
     job = Training(labels, target.name, [party], model.id_column, settings)
