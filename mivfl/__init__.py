@@ -9,16 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mivfl.api import Explanation, Model, load, train
+    from mivfl.questions import audit, shapes, versus, worth
     from strategies import MIVFLResult, MIVFLStrategy
 
-__all__ = ["Explanation", "MIVFLResult", "MIVFLStrategy", "Model", "load", "train"]
+__all__ = [
+    "Explanation",
+    "MIVFLResult",
+    "MIVFLStrategy",
+    "Model",
+    "audit",
+    "load",
+    "shapes",
+    "train",
+    "versus",
+    "worth",
+]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = _strategies() if name.startswith("MIVFL") else import_module("mivfl.api")
-    return getattr(home, name)
+    if name.startswith("MIVFL"):
+        return getattr(_strategies(), name)
+    return getattr(import_module("mivfl.api"), name, None) or getattr(
+        import_module("mivfl.questions"), name
+    )
 
 
 def _strategies() -> ModuleType:

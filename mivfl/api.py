@@ -4,10 +4,11 @@ import logging
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -30,9 +31,12 @@ from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels.dates import AsOf
 from mivfl_flwr.server.model import ServerModel, load_model
 from mivfl_flwr.server.pipelines import Explaining, Training
+from mivfl_flwr.server.what_if import WhatIf
 
 Networks = Mapping[str, Body | str]
 Passed = Mapping[str, tuple[Source, FileOptions]]  # the tables that the caller gave, by party
+
+T = TypeVar("T", bound=Training)
 
 logger = logging.getLogger("mivfl")
 
@@ -128,12 +132,8 @@ class Model(Explanation):
         A party's single row may be a dict or a Series. `as_of` is one date or dates by ID, for a
         model that was trained with that setting. Without it, those in `labels` count, or today.
         """
-        if elsewhere := self._elsewhere():
-            raise MIVFLError(elsewhere)
         ids = _listed(ids)
-        tables = frames.as_tables(self._model, parties, ids)
-        if self._model.id_column is None:
-            require_same_order({LABELS: labels, **tables})
+        tables = self._tables(parties, ids, labels)
         chosen = for_explaining(settings)
         later = None if labels is None else self._model.outcomes(labels, chosen)
         # Private alignment cannot list the rows that the parties hold.
@@ -149,7 +149,7 @@ class Model(Explanation):
             settings=chosen,
             dates=self._model.dates(as_of),
         )
-        results = _run(job, tables, self._folder, self._networks)
+        results = run_job(job, tables, self._folder, self._networks)
         return Explanation(
             results.predictions,
             results.explanations,
@@ -158,6 +158,37 @@ class Model(Explanation):
             results.drift,
             _passed(self._model, tables),
         )
+
+    def what_if(
+        self,
+        parties: Tables,
+        *,
+        ids: Iterable[object] | None = None,
+        changeable: Mapping[str, Sequence[str]] | None = None,
+        as_of: AsOf | None = None,
+        **settings: Any,
+    ) -> pd.DataFrame:
+        """Return the lines of `changes.csv`: what each flagged row would have to change to pass.
+
+        `changeable` names columns by party, in place of those that training was given. Further
+        keywords choose a cut-off, as for `explain`.
+        """
+        model, ids = self._model.model_copy(), _listed(ids)
+        tables = self._tables(parties, ids)
+        model.files = model.files | {
+            party: model.files.get(party, {}) | {"changeable": columns}
+            for party, columns in (changeable or {}).items()
+        }
+        job = WhatIf(
+            model,
+            ids,
+            None,
+            parties=tables,
+            settings=for_explaining(settings),
+            dates=model.dates(as_of),
+            alignment=None if ids is None else model.settings.alignment,
+        )
+        return pd.DataFrame(run_job(job, tables, self._folder).changes)
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `mivfl train` would, for `load` or `mivfl explain`."""
@@ -180,6 +211,16 @@ class Model(Explanation):
             else frames.asked_ids(model, ids)
         )
         return lines.reindex(own).set_axis(own.index)
+
+    def _tables(
+        self, parties: Tables, ids: list[object] | None, labels: Source | None = None
+    ) -> dict[str, Any]:
+        if elsewhere := self._elsewhere():
+            raise MIVFLError(elsewhere)
+        tables = frames.as_tables(self._model, parties, ids)
+        if self._model.id_column is None:
+            require_same_order({LABELS: labels, **tables})
+        return tables
 
     def _elsewhere(self) -> str | None:
         """Say so if the run holds no party's share, as after training on a deployment."""
@@ -223,40 +264,27 @@ def train(
     >>> model.explain(tables, ids=[0]).explanations["party"].tolist()
     ['petals']
     """
-    reading, networks, policies = reading or {}, networks or {}, policies or {}
-    names = [LABELS, *parties]
-    keys: dict[str, str | None] = dict.fromkeys(names, DEFAULT_ID)
-    keys |= id_column if isinstance(id_column, Mapping) else dict.fromkeys(names, id_column)
-    if unknown := {*reading, *networks, *policies, *keys} - {*names}:
-        raise MIVFLError(f"Options are given for {sorted(unknown)}, which are not parties.")
-    if id_column is None:
-        require_same_order({LABELS: labels, **parties})
-    job = Training(
+    own = {"head_network": head_network, "mask_sampler": mask_sampler}
+    job = training(
+        Training,
         labels,
         target,
         parties,
-        keys[LABELS],
-        Settings(**settings),
-        None,
-        reading.get(LABELS),
-        head_network=head_network,
-        mask_sampler=mask_sampler,
+        id_column=id_column,
+        reading=reading,
+        policies=policies,
+        own=own,
+        **settings,
     )
-    for name in names:
-        file = FileOptions(
-            id=keys[name], policy=policies.get(name), reading=reading.get(name, Reading())
-        )
-        job.state.model.files[str(name)] = file.saved()
-    with (
-        tempfile.TemporaryDirectory(DRAFT, ".mivfl-") as folder,  # a draft is not synced
-        folders.writing_in(Path(folder)),
-    ):
+    if unknown := {*(networks or {})} - {*parties}:
+        raise MIVFLError(f"Options are given for {sorted(unknown)}, which are not parties.")
+    with scratch_folder() as folder:
         with notebooks.progress() as report:
-            _run(job, parties, Path(folder), networks, report)
+            run_job(job, parties, folder, networks, report)
         if types := frames.label_types(labels, job.state.model.target):
             job.state.model.files[frames.LABEL_TYPES] = types
-        job.write(Path(folder))
-        return Model(Path(folder), networks, parties, head_network)
+        job.write(folder)
+        return Model(folder, networks, parties, head_network)
 
 
 def load(
@@ -270,6 +298,47 @@ def load(
     if elsewhere := model._elsewhere():
         logger.warning("%s", elsewhere)
     return model
+
+
+def training(
+    kind: type[T],
+    labels: Source,
+    target: str,
+    parties: Mapping[str, Source],
+    *,
+    id_column: str | Mapping[str, str] | None = DEFAULT_ID,
+    reading: Mapping[str, Reading] | None = None,
+    policies: Mapping[str, str | Path] | None = None,
+    own: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> T:
+    """Make a job from the arguments of `train`."""
+    reading, policies, names = reading or {}, policies or {}, [LABELS, *parties]
+    keys: dict[str, str | None] = dict.fromkeys(names, DEFAULT_ID)
+    keys |= id_column if isinstance(id_column, Mapping) else dict.fromkeys(names, id_column)
+    if unknown := {*reading, *policies, *keys} - {*names}:
+        raise MIVFLError(f"Options are given for {sorted(unknown)}, which are not parties.")
+    if id_column is None:
+        require_same_order({LABELS: labels, **parties})
+    chosen = Settings(**settings)
+    job = kind(
+        labels, target, parties, keys[LABELS], chosen, None, reading.get(LABELS), **own or {}
+    )
+    for name in names:
+        file = FileOptions(
+            id=keys[name], policy=policies.get(name), reading=reading.get(name, Reading())
+        )
+        job.state.model.files[str(name)] = file.saved()
+    return job
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with (
+        tempfile.TemporaryDirectory(DRAFT, ".mivfl-") as folder,  # a draft is not synced
+        folders.writing_in(Path(folder)),
+    ):
+        yield Path(folder)
 
 
 def _listed(ids: Iterable[object] | None) -> list[object] | None:
@@ -289,15 +358,17 @@ def _passed(model: ServerModel, parties: Mapping[str, Any]) -> Passed:
     }
 
 
-def _run(
+def run_job(
     job: Job,
     parties: Mapping[str, Source],
     run: Path,
-    networks: Networks,
+    networks: Networks | None = None,
     report: OnProgress | None = None,
 ) -> Results:
     clients = {
-        name: simulated_party(name, table, run, job.state.model.file(name), networks.get(name))
+        name: simulated_party(
+            name, table, run, job.state.model.file(name), (networks or {}).get(name)
+        )
         for name, table in zip(map(str, parties), parties.values(), strict=True)
     }
     with side_by_side(clients, long=isinstance(job, Training)) as exchange:

@@ -49,7 +49,7 @@ def about(
 
 for command in (
     *(samples.demo, samples.split, runs.train, runs.compare, runs.audit, runs.explain),
-    *(*results.COMMANDS, experiments.reproduce, experiments.benchmark),
+    *(runs.worth, runs.what_if, *results.COMMANDS, experiments.reproduce, experiments.benchmark),
     *(deployment.init, deployment.check, serving.serve, serving.serve_party, purge.purge),
 ):
     app.command()(command)

@@ -92,7 +92,7 @@ def _set(options: dict[str, Any], key: str, value: str) -> None:
     if key in NAMED_LISTS:
         options[key] = [*options.get(key, []), value]
         return
-    listed = key in (*COLUMN_LISTS, *DIRECTIONS, "missing", "aggregate")
+    listed = key in (*COLUMN_LISTS, *DIRECTIONS, "missing", "aggregate", "changeable")
     options[key] = [*options.get(key, []), *as_list(value)] if listed else value
 
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+import mivfl
 from mivfl.cli.options import FileFlags, Out, Overwrite, RunFolder, party_files, with_file_flags
 from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.io import folders
 from mivfl_flwr.report import terminal
 
 
@@ -62,13 +62,8 @@ def shapes(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw what a party's share of a model does with each of its columns. Nothing is sent."""
-    from mivfl_flwr.party import shapes as own
-    from mivfl_flwr.report.shapes import write_shapes
-
-    share = own.find_model(folder, party, model)
-    with folders.drafted(out, folders.SHAPES, overwrite=overwrite) as draft:
-        write_shapes(own.shapes(share, network), party, share.model, draft)
-    terminal.say(f"Wrote {' and '.join(map(str, sorted(out.iterdir())))}")
+    mivfl.shapes(folder, party, out=out, model=model, network=network, overwrite=overwrite)
+    terminal.say(f"Wrote {', '.join(map(str, sorted(out.iterdir())))}")
 
 
 def versus(
@@ -83,15 +78,9 @@ def versus(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare two runs' scores, decisions and reasons on the test rows that they share."""
-    from mivfl_flwr.report.versus import summarise_versus, write_versus
-    from mivfl_flwr.server.evaluation.versus import FinishedRun, compare
+    from mivfl_flwr.report.versus import summarise_versus
 
-    runs = FinishedRun.read(first), FinishedRun.read(second)
-    found, changes = compare(*runs, labels)
-    if out:
-        with folders.drafted(out, folders.VERSUS, overwrite=overwrite) as draft:
-            write_versus(found, changes, [run.results.metrics for run in runs], draft)
-    summarise_versus(found)
+    summarise_versus(mivfl.versus(first, second, labels, out=out, overwrite=overwrite))
     terminal.say(f"Open {out / 'versus.html'}" if out else "Add --out for a page with all figures.")
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -28,6 +28,27 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.report import terminal
 from simulations import engines
 from simulations.engines.resources import Resources
+
+Cutoff = Annotated[
+    float | None, typer.Option(help="Flag rows from this probability. Default: as trained.")
+]
+CutoffShare = Annotated[
+    float | None, typer.Option(help="Or flag as many as this share of the validation rows.")
+]
+Costs = Annotated[
+    str | None, typer.Option(metavar="MISS,FALSE_ALARM", help="Or flag at the least cost.")
+]
+Strict = Annotated[
+    bool | None,
+    typer.Option(
+        "--strict/--no-strict",
+        help="Stop also at a shifted column, or not even at a broken one.",
+    ),
+]
+Ids = Annotated[
+    Path | None, typer.Option(help="A file of the IDs to score. Default: all common rows.")
+]
+Trained = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
 
 
 @with_file_flags
@@ -95,6 +116,26 @@ def compare(
 
 @with_file_flags
 @with_settings
+@with_resources
+def worth(
+    *,
+    labels: LabelFile,
+    target: Target,
+    party: Parties,
+    out: Out,
+    files: FileFlags,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    settings: Settings,
+    resources: Resources,
+) -> None:
+    """Train with and without each party, and say what each adds on the test rows."""
+    config = _training(labels, target, party, files, overwrite, settings)
+    _run(config.model_copy(update={"action": "worth"}), out, engine, resources)
+
+
+@with_file_flags
+@with_settings
 def audit(
     *,
     labels: LabelFile,
@@ -134,15 +175,13 @@ def audit(
 @with_file_flags
 @with_resources
 def explain(
-    run: Annotated[Path, typer.Argument(help="The folder that `train` wrote.")],
+    run: Trained,
     party: Parties,
     out: Out,
     k: Annotated[
         int | None, typer.Option(help="Columns for each row. Default: as trained.")
     ] = None,
-    ids: Annotated[
-        Path | None, typer.Option(help="A file of the IDs to explain. Default: all common rows.")
-    ] = None,
+    ids: Ids = None,
     toward: Annotated[
         str | None,
         typer.Option(
@@ -159,15 +198,9 @@ def explain(
     alignment: Annotated[
         Alignment | None, typer.Option(help="How to find common IDs. Default: as trained.")
     ] = None,
-    cutoff: Annotated[
-        float | None, typer.Option(help="Flag rows from this probability. Default: as trained.")
-    ] = None,
-    cutoff_share: Annotated[
-        float | None, typer.Option(help="Or flag as many as this share of the validation rows.")
-    ] = None,
-    costs: Annotated[
-        str | None, typer.Option(metavar="MISS,FALSE_ALARM", help="Or flag at the least cost.")
-    ] = None,
+    cutoff: Cutoff = None,
+    cutoff_share: CutoffShare = None,
+    costs: Costs = None,
     score: Annotated[
         str | None, typer.Option(metavar="POINTS,ODDS,DOUBLE", help="Add a scaled score.")
     ] = None,
@@ -178,13 +211,7 @@ def explain(
     weights: Annotated[
         str | None, typer.Option(help="A column of --labels with weights. Default: as trained.")
     ] = None,
-    strict: Annotated[
-        bool | None,
-        typer.Option(
-            "--strict/--no-strict",
-            help="Stop also at a shifted column, or not even at a broken one.",
-        ),
-    ] = None,
+    strict: Strict = None,
     engine: EngineFlag = "local",
     overwrite: Overwrite = False,
     *,
@@ -195,34 +222,64 @@ def explain(
 
     Files are read with the options of training, unless others are given.
     """
+    settings = Settings(
+        k=k,
+        alignment=alignment,
+        strict=strict,
+        cutoff=cutoff,
+        cutoff_share=cutoff_share,
+        costs=costs or (),
+        score=score or (),
+        weights=weights,
+        protected=[name for names in protected or () for name in as_list(names)],
+    )
+    later = {"toward": toward, "labels": absolute(labels) if labels else None, "target": target}
+    config = _scoring(
+        run, party, ids, files, action="explain", overwrite=overwrite, settings=settings, **later
+    )
+    _run(config, out, engine, resources)
+
+
+@with_file_flags
+@with_resources
+def what_if(
+    run: Trained,
+    party: Parties,
+    out: Out,
+    ids: Ids = None,
+    cutoff: Cutoff = None,
+    cutoff_share: CutoffShare = None,
+    costs: Costs = None,
+    strict: Strict = None,
+    engine: EngineFlag = "local",
+    overwrite: Overwrite = False,
+    *,
+    files: FileFlags,
+    resources: Resources,
+) -> None:
+    """Give each flagged row the smallest change that passes, in one or two changeable columns."""
+    settings = Settings(strict=strict, cutoff=cutoff, cutoff_share=cutoff_share, costs=costs or ())
+    config = _scoring(
+        run, party, ids, files, action="what-if", overwrite=overwrite, settings=settings
+    )
+    _run(config, out, engine, resources)
+
+
+def _scoring(
+    run: Path, party: list[str], ids: Path | None, files: FileFlags, **more: Any
+) -> RunConfig:
     from mivfl_flwr.server.model import load_model
 
     model, parties = load_model(run), party_files(party)
     given = files.by_file([LABELS, *parties["parties"]])
-    config = RunConfig(
-        action="explain",
+    return RunConfig(
         model=run.absolute(),
         ids=ids and ids.absolute(),
-        toward=toward,
-        labels=absolute(labels) if labels else None,
-        target=target,
         id=model.id_column or DEFAULT_ID,
         files={name: model.files.get(name, {}) | own for name, own in given.items()},
-        overwrite=overwrite,
-        settings=Settings(
-            k=k,
-            alignment=alignment,
-            strict=strict,
-            cutoff=cutoff,
-            cutoff_share=cutoff_share,
-            costs=costs or (),
-            score=score or (),
-            weights=weights,
-            protected=[name for names in protected or () for name in as_list(names)],
-        ),
         **parties,
+        **more,
     )
-    _run(config, out, engine, resources)
 
 
 def _training(
@@ -246,6 +303,7 @@ def _training(
 
 def _run(config: RunConfig, out: Path, engine: engines.Engine, resources: Resources) -> None:
     from mivfl_flwr.report.summary import summarise
+    from mivfl_flwr.report.worth import summarise_changes, summarise_worth
 
     if engine == "local" and resources != Resources():
         raise MIVFLError("--cpus, --gpus and --ray-address need --engine simulation.")
@@ -254,4 +312,4 @@ def _run(config: RunConfig, out: Path, engine: engines.Engine, resources: Resour
         engines.running(config, out, engine, resources, report),
     ):
         pass
-    summarise(out)
+    {"worth": summarise_worth, "what-if": summarise_changes}.get(config.action, summarise)(out)

@@ -57,7 +57,7 @@ class Bins(Record):
         With `breaks`, a flat band begins at each, and one lies below them all.
         """
         known = numbers[~np.isnan(numbers)]
-        found = _codes(known[~np.isin(known, declared)]) if guess and not breaks else []
+        found = _codes(known[~np.isin(known, declared)]) if guess and not breaks else np.empty(0)
         codes = np.union1d(declared, found)
         amounts = known[np.isfinite(known) & ~np.isin(known, codes)]
         if breaks:
@@ -179,7 +179,7 @@ def _knots(amounts: Numbers, most: int) -> Numbers:
     return knots
 
 
-def normal_scores(shares: Numbers) -> Numbers:
+def normal_scores(shares: NDArray[Any]) -> Numbers:
     """Return where each knot would lie if the column were Gaussian."""
     return np.array([*map(NormalDist().inv_cdf, (shares.cumsum() - shares / 2) / shares.sum())])
 

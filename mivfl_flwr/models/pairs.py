@@ -25,7 +25,7 @@ class Pair(Record):
         bands, curves = zip(*(_side(bins[c], positions[:, c]) for c in columns), strict=True)
         cells, surfaces = _cells(bands, positions[:, columns]), np.kron(*curves)
         shares = np.bincount(cells[cells >= 0], minlength=len(surfaces)) / len(cells) + 1e-9
-        surfaces -= np.average(surfaces, 0, shares)
+        surfaces = surfaces - np.average(surfaces, 0, shares)
         variances, axes = np.linalg.eigh(surfaces.T * shares @ surfaces)
         kept = np.flatnonzero(variances > 1e-6 * variances[-1])[::-1][:MOST_CURVES]
         grid = Bins(

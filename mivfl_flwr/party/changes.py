@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.reading import option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import fold
-from mivfl_flwr.models.bins import UNKNOWN, Numbers
+from mivfl_flwr.models.bins import UNKNOWN, Bins, Numbers
 from mivfl_flwr.models.points import Points, to_points
 from mivfl_flwr.party.curves import Curve, Logits, written
 from mivfl_flwr.party.encoders.columns import Categorical, Numeric
@@ -139,8 +139,8 @@ def _number(curve: Curve, encoder: Numeric, gain: Gain, now: Numbers, needed: Po
     if not len(corners):
         return Change(np.zeros_like(needed), before, before, before)
 
-    def gain_at(steps: Numbers, on: Any = plain) -> Points:
-        return gain(on.positions((steps * unit).round(encoder.decimals))) * movable
+    def gain_at(steps: Numbers, on: Bins = plain) -> Points:
+        return np.where(movable, gain(on.positions((steps * unit).round(encoder.decimals))), 0)
 
     gains = np.column_stack([gain_at(np.full(len(now), corner)) for corner in corners])
     wanted, found = np.minimum(needed, gains.max(1)), []
@@ -148,9 +148,7 @@ def _number(curve: Curve, encoder: Numeric, gain: Gain, now: Numbers, needed: Po
         away = side * (corners - start[:, None])
         far = np.where((away > 0) & (gains >= wanted[:, None]), away, np.inf).min(1)
         far, possible = np.nan_to_num(far, posinf=0), np.isfinite(far)
-        # A pile of rows may lie beyond the knots, and a change must end among them.
-        outside = np.maximum(away.min(1) - 1, 0)
-        near = np.maximum(np.where(away < far[:, None], away, 0).max(1), outside)
+        near = np.where(away < far[:, None], away, 0).max(1).clip(0)
         while (open_ := far - near > 1).any():
             middle = np.where(open_, (near + far) // 2, far)
             passes = gain_at(start + side * middle) >= wanted

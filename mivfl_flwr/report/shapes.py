@@ -32,8 +32,8 @@ class Shape:
     @classmethod
     def of(cls, name: str, classes: list[pd.DataFrame], size: str) -> "Shape":
         sizes = zip(*(own[size] for own in classes), strict=True)
-        knots: list[dict[str, Any]] = []
-        flags: list[dict[str, Any]] = []
+        knots: list[dict[Any, Any]] = []
+        flags: list[dict[Any, Any]] = []
         for line, own in zip(classes[0].to_dict("records"), sizes, strict=True):
             share = None if pd.isna(line["share"]) else line["share"]
             listed = line | {"label": _label(line, classes[0]), "share": share, "sizes": own}

@@ -33,8 +33,9 @@ def summarise_changes(folder: Path) -> None:
     unscored = f" {rows['dropped']:,} could not be scored." if rows["dropped"] else ""
     terminal.say(
         f"Of {rows['aligned']:,} rows, {counts['flagged']:,} are flagged, and "
-        f"{counts['passing']:,} of those would pass after a change.{unscored}\nWrote {folder / 'changes.csv'}"
+        f"{counts['passing']:,} of those would pass after a change.{unscored}"
     )
+    terminal.say(f"Wrote {folder / 'changes.csv'}")
 
 
 def _avoided(party: str, found: dict[str, Any]) -> str:

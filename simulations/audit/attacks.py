@@ -110,7 +110,7 @@ class Organisations:
     def _drift(self, party: str) -> dict[str, Matrix]:
         """Return, by column, what a party says of a batch with each one person added to it."""
         run, model = self.run, self.run.models[party]
-        ids, policy = run.sample.ids_at(party), policy_of(run.config.file(party))
+        ids, policy = run.sample.ids_at(party), policy_of(run.files[party][1])
         batch, places = ids[-FEWEST_CHECKED:], np.flatnonzero(run.sample.held[party])[:PROBED]
         said = {e.name: np.full((len(run.rows), 4), np.nan) for e in model.columns}
         for number, (place, id_) in enumerate(zip(places, ids, strict=False)):
@@ -134,7 +134,7 @@ class Organisations:
         seen: dict[str, Matrix],
     ) -> Attack:
         used = any(encoder.name == column.name for column in self.run.models[party].columns)
-        name = policy_of(self.run.config.file(party)).alias(encoder.name)
+        name = policy_of(self.run.files[party][1]).alias(encoder.name)
         return Attack(attacker, party, name, secret, floor, seen, used=used)
 
     @cached_property

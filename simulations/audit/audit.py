@@ -6,7 +6,7 @@ A floor is what the same attack achieves from what the attacker is entitled to k
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.server.dispatch import job_for
 from mivfl_flwr.server.job import rewritten
+from mivfl_flwr.server.pipelines import Training
 from simulations.audit.attacks import COORDINATOR, Attack, Organisations
 from simulations.audit.inference import FOLDS, infer
-from simulations.audit.recording import Recorder, Recording, policy_of
+from simulations.audit.recording import Files, Recorder, Recording, policy_of
 from simulations.audit.sums import retrainings
 
 RARE = 0.1  # of the rows, below which a class is reported by itself
@@ -32,26 +33,38 @@ Findings = dict[str, Any]
 def audit(
     config: RunConfig, own: str | None, folder: Path, report: OnProgress, defence: str | None = None
 ) -> Findings:
+    files = {p: (file, config.file(p)) for p, file in zip(config.parties, config.data, strict=True)}
+    return audit_job(cast(Training, job_for(config)), files, own, folder, report, defence)
+
+
+def audit_job(
+    job: Training,
+    files: Files,
+    own: str | None,
+    folder: Path,
+    report: OnProgress,
+    defence: str | None = None,
+) -> Findings:
     """Write a run to `folder`, with audit.json.
 
     `own` is a party that the label holder runs. `defence` names a user's function that changes
     each request, as a strategy's `configure_request` would.
     """
-    if own is not None and own not in config.parties:
-        raise MIVFLError(f"--own names {own!r}, which is not one of {config.parties}.")
+    if own is not None and own not in files:
+        raise MIVFLError(f"--own names {own!r}, which is not one of {[*files]}.")
     rewrite = imported(defence, "defence") if defence else None
-    job, clients = job_for(config), {}
-    for party, file in zip(config.parties, config.data, strict=True):
-        options = config.file(party)
-        clients[party] = simulated_party(party, file, folder, options, policy=policy_of(options))
+    clients = {
+        party: simulated_party(party, source, folder, options, policy=policy_of(options))
+        for party, (source, options) in files.items()
+    }
     with side_by_side(clients) as exchange:
         tap = Recorder(exchange)
         job.run(lambda sent: tap(rewritten(sent, rewrite, "defence") if rewrite else sent), report)
-    run = Recording(config, folder, job.state, tap)
+    run = Recording(files, job.labels, folder, job.state, tap)
     attacks = [*Organisations(run, own).attacks()]
     findings = [*_findings(attacks, report)]
     found = {
-        "method": config.settings.method,
+        "method": job.state.model.settings.method,
         "own": own,
         "defence": defence and defence.rpartition(":")[2],
         "known_share": 1 / FOLDS,

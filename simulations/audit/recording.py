@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mivfl_flwr.config.files import LABELS, FileOptions
-from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.io import folders
+from mivfl_flwr.io.sources import Source
 from mivfl_flwr.local import direct
 from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.party.data.base import PartyData
@@ -35,6 +35,7 @@ from simulations.audit.inference import Matrix
 MOST_ROWS = 12_000  # that are attacked
 
 R = TypeVar("R")
+Files = Mapping[str, tuple[Source, FileOptions]]
 
 
 @dataclass
@@ -72,7 +73,8 @@ def policy_of(options: FileOptions) -> Policy:
 class Recording:
     """The attacked rows are a sample of the training rows, which are explained as well."""
 
-    config: RunConfig
+    files: Files
+    labels: Labels
     run: Path
     state: State
     tap: Recorder
@@ -107,8 +109,7 @@ class Recording:
     def tables(self) -> dict[str, PartyData[Any]]:
         """With the columns that a party drops or its policy withholds."""
         tables = {}
-        for party, source in zip(self.config.parties, self.config.data, strict=True):
-            own = self.config.file(party)
+        for party, (source, own) in self.files.items():
             data = open_data(source, own.id, own.reading.model_copy(update={"drop": ()}))
             if party in self.state.model.dated:
                 dates = self.labels.extras.dates.by_id
@@ -125,8 +126,8 @@ class Recording:
         any_rows |= {"min_scored": 0, "max_scored": None}
         with tempfile.TemporaryDirectory(prefix="mivfl-") as copy:
             shutil.copytree(self.run / "model", Path(copy, "model"))
-            for party, source in zip(self.config.parties, self.config.data, strict=True):
-                policy = policy_of(own := self.config.file(party)).model_copy(update=any_rows)
+            for party, (source, own) in self.files.items():
+                policy = policy_of(own).model_copy(update=any_rows)
                 own = own.model_copy(update={"policy": None})
                 clients[party] = simulated_party(party, source, Path(copy), own, policy=policy)
             job.run(tap := Recorder(direct(clients)))
@@ -139,10 +140,3 @@ class Recording:
     def inputs(self, party: str, rows: HeldRows) -> NDArray[Any]:
         inputs = self.tables[party].encode(self.models[party].encoders, rows.ids_at(party))
         return rows.spread(party, inputs, -1)
-
-    @cached_property
-    def labels(self) -> Labels:
-        config, file = self.config, self.config.file(LABELS)
-        return Labels(
-            config.labels or "", config.target or "", file.id, config.settings, file.reading
-        )

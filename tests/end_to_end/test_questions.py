@@ -42,10 +42,19 @@ def book(tmp_path_factory):
         "age": age,
         "sex": random.integers(2, size=ROWS),
     }
-    telco = {"plan": plan, QUOTED: np.where(coded, -9, debt.round(2)), "since": since, "owner": owner}
-    federation = Federation.of(coin(random, risk + 0.5 * (since.year == 2019) - 1), bank=bank, telco=telco)
+    telco = {
+        "plan": plan,
+        QUOTED: np.where(coded, -9, debt.round(2)),
+        "since": since,
+        "owner": owner,
+    }
+    federation = Federation.of(
+        coin(random, risk + 0.5 * (since.year == 2019) - 1), bank=bank, telco=telco
+    )
     reading = {
-        "bank": Reading(breaks="age: 25, 40, 60", changeable=CHANGEABLE["bank"], increasing="cards"),
+        "bank": Reading(
+            breaks="age: 25, 40, 60", changeable=CHANGEABLE["bank"], increasing="cards"
+        ),
         "telco": Reading(special=f"{QUOTED}: -9", changeable=CHANGEABLE["telco"]),
     }
     labels = federation.labels.assign(sex=bank["sex"])
@@ -74,7 +83,9 @@ def test_a_column_with_a_direction_is_in_no_pair():
     random = np.random.default_rng(0)
     own = noise(random, 4500, "x", 2)
     federation = Federation.of(coin(random, own["x0"] * (0.3 + 2 * own["x1"])), bank=own)
-    model = mivfl.train(federation.labels, "y", federation.tables, reading={"bank": Reading(increasing="x0")})
+    model = mivfl.train(
+        federation.labels, "y", federation.tables, reading={"bank": Reading(increasing="x0")}
+    )
     grid = pd.DataFrame({"id": range(30), "x0": np.linspace(-3, 3, 30), "x1": -2})
     assert model.predict_proba({"bank": grid})[1].is_monotonic_increasing
 
@@ -88,7 +99,9 @@ def test_the_parties_sql_gives_every_rows_score(book, database):
         for party, table in federation.tables.items():
             with engine.begin() as connection:
                 table.to_sql("applicants", connection, index=False, if_exists="replace")
-                found = connection.connection.cursor().execute((folder / party / "scorecard.sql").read_text())
+                found = connection.connection.cursor().execute(
+                    (folder / party / "scorecard.sql").read_text()
+                )
                 total += pd.Series(dict(found.fetchall()))
         engine.dispose()
     rows = model.explain(federation.tables).predictions.set_index("id")
@@ -104,19 +117,30 @@ def test_a_score_is_higher_for_the_safer_and_doubles_as_asked(book):
 def test_bands_have_their_true_bad_rates_within_their_errors(book):
     federation, _, folder = book
     split = pd.read_csv(folder / "run/split.csv").query("split == 'train'")
-    rows = split.merge(federation.labels).merge(federation.tables["bank"]).merge(federation.tables["telco"])
+    rows = (
+        split.merge(federation.labels)
+        .merge(federation.tables["bank"])
+        .merge(federation.tables["telco"])
+    )
     bank, telco = (mivfl.shapes(folder / "run", party) for party in ("bank", "telco"))
     bands = bank.query("feature == 'age' and kind == 'band'")
     assert bands["value"].tolist()[1:] == [*map(str, BREAKS)]
     plans = telco.query("feature == 'plan' and kind != 'other'").sort_values("value")
-    for told, by in ((bands, np.digitize(rows["age"], BREAKS)), (plans, rows["plan"].fillna("").str.lower())):
+    for told, by in (
+        (bands, np.digitize(rows["age"], BREAKS)),
+        (plans, rows["plan"].fillna("").str.lower()),
+    ):
         true = rows.groupby(by)["y"].agg(["size", "mean", "sum"])
         assert told["rows"].tolist() == true["size"].tolist()
-        assert (abs(told["bad_rate"].to_numpy() - true["mean"]) < 2 * told["bad_rate_error"].to_numpy()).all()
+        assert (
+            abs(told["bad_rate"].to_numpy() - true["mean"]) < 2 * told["bad_rate_error"].to_numpy()
+        ).all()
         assert told["bad_rate_error"].max() < 0.04
         good, bad = (own / own.sum() for own in (true["size"] - true["sum"], true["sum"]))
         assert told["woe"].to_numpy() == pytest.approx(np.log(good / bad), abs=0.15)
-        assert told["iv"].iloc[0] == pytest.approx((good - bad) @ np.log(good / bad), abs=2 * told["iv_error"].iloc[0])
+        assert told["iv"].iloc[0] == pytest.approx(
+            (good - bad) @ np.log(good / bad), abs=2 * told["iv_error"].iloc[0]
+        )
     assert "code" not in set(bank.query("feature == 'cards'")["kind"])
     assert "More points raise the odds that y is 1" in (folder / "bank/shapes.html").read_text()
 
@@ -162,13 +186,26 @@ def test_every_proposed_change_passes_and_a_smaller_one_does_not(book):
     assert changes.query("feature == 'cards'")["value"].str.isdecimal().all()
 
 
-def test_what_if_needs_the_policy_and_tells_only_a_party_with_changeable_columns(book, tmp_path, command):
+def test_what_if_needs_the_policy_and_tells_only_a_party_with_changeable_columns(
+    book, tmp_path, command
+):
     federation, model, folder = book
     parties = federation.write(tmp_path)[1]
     model.predictions[["id"]][:60].to_csv(tmp_path / "ids.csv", index=False)
-    flags = ["what-if", folder / "run", *parties, "--ids", tmp_path / "ids.csv", "--out", tmp_path / "out"]
+    flags = [
+        "what-if",
+        folder / "run",
+        *parties,
+        "--ids",
+        tmp_path / "ids.csv",
+        "--out",
+        tmp_path / "out",
+    ]
     (policy := tmp_path / "policy.toml").write_text('plain-ids = true\nlog = "said.jsonl"')
-    assert "'bank': Its policy (`actions`) does not allow what-if" in command(*flags, f"--policy=bank={policy}")[1]
+    assert (
+        "'bank': Its policy (`actions`) does not allow what-if"
+        in command(*flags, f"--policy=bank={policy}")[1]
+    )
     assert "changes" not in (tmp_path / "said.jsonl").read_text().replace("changeable", "")
     status, text = command(*flags)
     assert status == 0, text

@@ -7,9 +7,9 @@ from mivfl_flwr import MIVFLError, Reading, Settings
 from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods.scorecard import privacy, queries
-from mivfl_flwr.methods.scorecard.party.reasons import unmuted
+from mivfl_flwr.methods.scorecard.party.planning import queries_of
 from mivfl_flwr.methods.scorecard.party.training import noisy_sums
-from mivfl_flwr.methods.scorecard.server import noise
+from mivfl_flwr.methods.scorecard.server import amounts, books, noise
 from mivfl_flwr.methods.scorecard.server.ledger import Ledger
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.keyring import PartySecret
@@ -17,12 +17,17 @@ from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.pipelines import Training
 from strategies.checkpoints import Checkpoint
-from tests.support import Federation, Tap, assert_same, lenders
+from tests.support import Federation, Tap, assert_same, coin, lenders
 
 CIPHERTEXT = {"blinded", "bands", "public_key", "pads", "padded", "offsets", "receipt", "keys"}
 
 
 def with_labels(kind):
+    if kind == "pairs":
+        own = dict(
+            zip("ab", (random := np.random.default_rng(0)).normal(size=(2, 4000)), strict=True)
+        )
+        return Federation.of(coin(random, 3 * own["a"] * own["b"]), bank=own)
     federation = lenders(300)
     y, random = federation.labels["y"] == "default", np.random.default_rng(0)
     labels = {
@@ -47,21 +52,27 @@ class View:
     """A recorded training, and all that its parties can read in it."""
 
     def __init__(self, federation, folder, **settings):
-        self.job = federation.job(method="scorecard", rounds=3, **settings)
+        self.job = federation.job(method="scorecard", rounds=4, **settings)
         self.job.state.model.id, self.job.state.secret = "0" * 16, "00" * 32
         for party in federation.tables:
             PartySecret(key=party.encode().hex()).save(folder / party / "secret.safetensors")
         self.job.run(tap := Tap(federation.clients(folder)))
-        self.plain, self.sums, self.designs = [], {}, {}
+        self.plain, self.sums, self.designs, self.openings = [], {}, {}, {}
         training = self.job.state.training
         self.taught = np.array(training.ids)[training.is_train].tolist()
         for party, table in federation.tables.items():
             model = PartyState(folder / party, "0" * 16, party).model()
-            inputs = unmuted(model, TableData(table, "id").encode(model.encoders, self.taught))
-            asked = queries.Queries(model.bins, inputs)
-            self.designs[party] = (asked.factors[0] @ asked.factors[1]).toarray()
-            rounds = [r for r in tap.requests(party) if isinstance(r, m.ScorecardRound)]
-            self.sums[party] = np.array([noisy_sums(r, model, asked) for r in rounds])
+            inputs = TableData(table, "id").encode(model.encoders, self.taught)
+            for first in (True, False):
+                asked, at = queries_of(model, inputs, first=first), (party, first)
+                rounds = [
+                    r
+                    for r in tap.requests(party)
+                    if isinstance(r, m.ScorecardRound) and r.first == first
+                ]
+                self.designs[at] = (asked.factors[0] @ asked.factors[1]).toarray()
+                self.sums[at] = np.array([noisy_sums(r, model, asked) for r in rounds])
+                self.openings[at] = rounds[0]
             self.plain += [
                 {name: value for name, value in request if name not in {*CIPHERTEXT, "masking"}}
                 for request in tap.requests(party)
@@ -76,10 +87,10 @@ class View:
 @pytest.mark.parametrize("kind", ["words", "classes", "amounts"])
 def test_another_label_in_a_validation_or_test_row_changes_nothing_at_any_party(tmp_path, kind):
     federation = with_labels(kind)
-    usual = View(federation, tmp_path / "usual")
+    usual = View(federation, tmp_path / "usual", validation_share=0.2)
     training = usual.job.state.training
     for id_ in (training.ids[training.is_train.argmin()], usual.job.state.explained.ids[0]):
-        View(changed(federation, id_), tmp_path / id_).assert_same(usual)
+        View(changed(federation, id_), tmp_path / id_, validation_share=0.2).assert_same(usual)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +99,7 @@ def test_another_label_in_a_validation_or_test_row_changes_nothing_at_any_party(
         ("words", {}),
         ("words", {"weights": "w", "label_epsilon": 2}),
         ("classes", {}),
+        ("pairs", {"label_epsilon": 4}),
         ("amounts", {"label_bounds": [45, 65]}),
     ],
 )
@@ -95,48 +107,65 @@ def test_another_training_label_is_the_same_to_the_parties_as_a_small_shift_of_t
     tmp_path, monkeypatch, kind, settings
 ):
     """That is the Gaussian mechanism's proof, and the shift's length over the noise is its μ."""
-    federation, means, real_mean = with_labels(kind), [], noise._mean
-    monkeypatch.setattr(noise, "digest", lambda *_: "")  # so both runs draw the same noise
+    federation, means, real_mean = with_labels(kind), [], books.Books.mean
+    for module in (noise, books):
+        monkeypatch.setattr(module, "digest", lambda *_: "")  # so all runs draw the same noise
 
-    def mean(state, books, cost, span, values, *what):
-        deviation = span * state.scorecard.weights.max() / cost**0.5 / state.model.rows
-        means.append((real_mean(state, books, cost, span, values, *what), deviation))
-        return means[(len(means) - 1) % (1 + (kind == "amounts"))][0]
+    def mean(self, values, span):
+        """Give every run the first one's means, and keep what its own would have been."""
+        means[-1].append(real_mean(self, values, span) / self.blur(span))
+        return means[0][len(means[-1]) - 1] * self.blur(span)
 
-    monkeypatch.setattr(noise, "_mean", mean)
-    usual, real_lasting, shifts = (
-        View(federation, tmp_path / "usual", **settings),
-        noise.lasting,
-        {},
-    )
-    fit = usual.job.state.scorecard
-    row = int(fit.weights.argmax())
+    def lasting(state, party):
+        recorded[party, first := state.stage < 4] = state.scorecard.precisions[party]
+        return state.scorecard.noise[party] + shifts.get((party, first), 0)
+
+    def view(tables):
+        means.append([])
+        return View(tables, tmp_path / str(len(means)), **settings)
+
+    monkeypatch.setattr(books.Books, "mean", mean)
+    monkeypatch.setattr(noise, "lasting", lasting)
+    shifts, recorded = {}, {}
+    usual = view(federation)
+    precisions, row = dict(recorded), int(usual.job.state.scorecard.weights.argmax())
     other = changed(federation, usual.taught[row])
-    unshifted = View(other, tmp_path / "unshifted", **settings)
-    for party, sums in usual.sums.items():
-        shifts[party] = sums[0] - unshifted.sums[party][0]
-        assert np.linalg.matrix_rank(np.c_[shifts[party], usual.designs[party][row]]) == 1
-    spent = sum((shift**2).sum() for shift in shifts.values()) / fit.noise**2
-    half = len(means) // 2
-    for (before, deviation), (after, _) in zip(means[:half], means[half:], strict=True):
-        spent += ((after - before) ** 2).sum() / deviation**2
+    for first in (True, False):  # the second release's sums depend on what the first's showed
+        unshifted = view(other)
+        for at in ((party, first) for party in federation.tables):
+            shifts[at] = usual.sums[at][0] - unshifted.sums[at][0]
+            assert np.linalg.matrix_rank(np.c_[shifts[at], usual.designs[at][row]]) == 1
+    view(other).assert_same(usual)
+
     epsilon = usual.job.results().metrics["privacy"]["label_epsilon"]
     assert epsilon == settings.get("label_epsilon", 8)
+    spent = sum(((a - b) ** 2).sum() for a, b in zip(means[0], means[-1], strict=True))
+    spent += amounts.SIZES * privacy.cost_of(epsilon) * (kind == "amounts")
+    for (party, first), shift in shifts.items():
+        # The second release's precision includes the first's, for the sums that it revises.
+        revision = usual.openings[party, False].revision
+        counted = slice(len(revision) if first and revision is not None else 0, None)
+        spent += (precisions[party, first][:, None] * shift**2)[counted].sum()
     assert 0.1 < spent / privacy.cost_of(epsilon) <= 1
-    monkeypatch.setattr(noise, "lasting", lambda s, party: real_lasting(s, party) + shifts[party])
-    View(other, tmp_path / "shifted", **settings).assert_same(usual)
+    assert kind != "pairs" or len(usual.job.state.scorecard.wishes["bank"].sizes) == 3
 
 
 def test_the_sums_have_the_stated_noise_and_steps_differ_by_noise_of_their_own(tmp_path):
     view = View(with_labels("words"), tmp_path)
-    state, errors = view.job.state, []
+    state, lasting, passing = view.job.state, [], []
     residuals = state.training.targets[state.training.is_train] - state.scorecard.mean
-    for party, design in view.designs.items():
-        exact = design.T @ residuals / (queries.BIN_SCALE * queries.MIX_SCALE)
-        errors.append((view.sums[party][0] - exact - noise.lasting(state, party)).ravel())
-        assert noise.lasting(state, party).std() == pytest.approx(state.scorecard.noise, rel=0.5)
-    assert np.concatenate(errors).std() == pytest.approx(noise.STEP_NOISE, rel=0.3)
-    assert state.scorecard.noise > 10**0.5 / privacy.cost_of(8) ** 0.5  # for its ten columns
+    for party, final in state.scorecard.noise.items():
+        exact = view.designs[party, True].T @ residuals / queries.UNIT
+        errors, stated = view.sums[party, True][0] - exact, view.openings[party, True].noise
+        passing += [*(errors + view.openings[party, False].revision - final)]
+        lasting += [
+            [*errors[:, 0] / stated],
+            [*final[:, 0] * state.scorecard.precisions[party] ** 0.5],
+        ]
+        assert stated.min() > (10 * 3 / privacy.cost_of(8)) ** 0.5  # ten columns share a third
+    assert np.std(passing) == pytest.approx(noise.STEP_NOISE, rel=0.3)
+    for release in (lasting[::2], lasting[1::2]):
+        assert np.concatenate(release).std() == pytest.approx(1, rel=0.3)
 
 
 def test_weights_that_follow_the_class_reach_no_party_and_move_only_the_base(tmp_path):

@@ -65,13 +65,17 @@ def test_no_request_holds_anything_by_row_but_ids_their_split_and_ciphertext(tmp
     )
     job.run(tap)
     Explaining(job.state.model, federation.labels["id"], None, alignment="psi").run(tap)
-    assert job.state.round_trips <= 14
+    assert job.state.round_trips <= 16
     assert all(m.Instruction.unpack(packet).as_of is None for packet in tap.sent["bank"])
     found = {}
     for name, array in (pair for request in tap.requests("bank") for pair in arrays(request)):
         found.setdefault(name, []).append(array)
     for name in ("mean", "curvature"):
         assert {array.shape for array in found.pop(name)} == {(job.state.model.target.logits,)}
+    for name in ("noise", "revision"):  # by sum, and not by row
+        assert {len(array) for array in found.pop(name)} == {
+            sum(job.state.scorecard.wishes["bank"].sizes)
+        }
     for name in ("padded", "offsets"):
         numbers = np.concatenate(found.pop(name)).ravel() / seal.MODULUS
         assert stats.kstest(numbers, "uniform").pvalue > 1e-5
@@ -90,14 +94,14 @@ def test_one_partys_reply_is_uniform_and_only_the_sum_of_all_is_a_logit(run):
         numbers = np.concatenate(masked(tap, party)).ravel()
         assert stats.kstest(numbers / 2.0**64, "uniform").pvalue > 1e-5
         assert stats.chisquare(np.bincount((numbers % 256).astype(int))).pvalue > 1e-5
-    last = [masked(tap, party)[6] for party in tap.sent]
+    last = [masked(tap, party)[7] for party in tap.sent]
     assert abs(masks.total(last)).max() < 40 * card.FIXED_POINT
     assert np.median(abs(masks.total(last[:2]))) > 2**60
 
 
 def test_the_sum_in_training_is_noisy_even_without_one_partys_share(run):
     tap = run[3]
-    noisy, exact = (masks.total(masked(tap, p)[step] for p in tap.sent) for step in (6, 7))
+    noisy, exact = (masks.total(masked(tap, p)[step] for p in tap.sent) for step in (7, 8))
     noise = noisy / card.FIXED_POINT - exact * POINT
     assert noise.std() == pytest.approx(0.3 * 1.5**0.5, rel=0.2)
 

@@ -3,15 +3,12 @@
 import signal
 import time
 
-import pytest
-
 import mivfl
 from simulations.benchmarks.serve import PARTIES, at_once, node_config, write_tables
 from simulations.engines.services import COORDINATOR, Services
 
 
 def test_a_party_that_is_killed_and_restarted_causes_clear_errors_and_no_wrong_answer(tmp_path):
-    pytest.importorskip("seal")
     write_tables(tmp_path, 300)
     files, run = {party: tmp_path / f"{party}.csv" for party in PARTIES}, tmp_path / "run"
     files.pop(PARTIES[0])  # two processes start sooner than three

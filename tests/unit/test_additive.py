@@ -92,5 +92,5 @@ def test_logits_are_stretched_only_when_held_out_rows_clearly_say_so():
 def test_points_are_interpolated_and_halves_round_up():
     bins = Bins.of_numbers(np.repeat([0.0, 10], 50))
     positions = bins.positions(np.array([-5, 0, 3, 5, 99, np.nan]))[:, None].astype(np.float32)
-    points = card.cell_points([bins], np.array([[-3], [4]]), positions)
+    points = card.cell_points([bins], [], np.array([[-3], [4]]), positions)
     assert points.ravel().tolist() == [-3, -3, -1, 1, 4, 0]

@@ -9,6 +9,7 @@ from mivfl_flwr.crypto.keys import Key
 from mivfl_flwr.methods.scorecard import privacy, queries
 from mivfl_flwr.methods.scorecard.server.ledger import Release, spend
 from mivfl_flwr.models.bins import Bins
+from mivfl_flwr.models.pairs import Pair, with_pairs
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1, 8, 16])
@@ -40,6 +41,33 @@ def test_no_row_moves_a_columns_sums_by_more_than_one():
         left, right = queries.Queries([bins], bins.positions(values)[:, None]).factors
         lengths = np.linalg.norm((left @ right).toarray(), axis=1)
         assert 0.98 < lengths.max() / (queries.BIN_SCALE * queries.MIX_SCALE) <= 1
+
+
+def test_nor_does_one_move_the_screens_or_a_pairs():
+    random = np.random.default_rng(0)
+    values = [
+        random.lognormal(size=3000),
+        random.integers(14, size=3000) * 1.0,
+        random.normal(size=3000),
+    ]
+    values[0][:300] = np.nan
+    bins = [
+        Bins.of_numbers(values[0]),
+        Bins.of_categories(values[1], 14),
+        Bins.of_numbers(values[2]),
+    ]
+    positions = np.column_stack([own.positions(v) for own, v in zip(bins, values, strict=True)])
+    pairs = [Pair.of(columns, bins, positions) for columns in ((0, 1), (0, 2))]
+    terms = [*bins, *(pair.bins for pair in pairs)]
+    for own in terms:
+        own.mix = queries.mix(own)
+    for asked in (
+        queries.Queries(bins, positions, True),
+        queries.Queries(terms, with_pairs(positions, pairs)),
+    ):
+        design = (asked.factors[0] @ asked.factors[1]).toarray() / queries.UNIT
+        for part in np.split(design, np.cumsum(asked.sizes)[:-1], 1):
+            assert 0.7 < np.linalg.norm(part, axis=1).max() <= 1
 
 
 @pytest.mark.parametrize(

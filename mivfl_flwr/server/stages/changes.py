@@ -114,8 +114,8 @@ class CutBack(Asking):
         for party, reply in replies.items():
             rows = np.flatnonzero(self._asked(state, party))
             found.gains[rows, self.side] = reply.gains[:, 0]
-            for row, *words in zip(rows, reply.values, reply.texts, strict=False):
-                found.words[f"{row} {self.side}"] = (*words,)
+            for row, value, text in zip(rows, reply.values, reply.texts, strict=False):
+                found.words[f"{row} {self.side}"] = value, text
         return True
 
     def _asked(self, state: State, party: str) -> NDArray[np.bool_]:

@@ -92,8 +92,8 @@ class SumPoints(Stage[m.Points]):
         explained.slots, explained.given = slots.clip(0), given
         explained.importances = abs(effects) / abs(effects).sum(1, keepdims=True).clip(POINT)
         if model.target.logits == 1 and side is None and k == model.k:
-            explained.logits[m.SELECTED] = model.base + effects.sum(1, keepdims=True)
-            explained.logits[m.UNSELECTED] = logits - effects.sum(1, keepdims=True)
+            told = effects.sum(1, keepdims=True) + absence.logits(model, explained)
+            explained.logits |= {m.SELECTED: model.base + told, m.UNSELECTED: logits - told}
         if state.training.ids:
             owners = model.owners()[named.slots]
             explained.outputs = {
