@@ -30,7 +30,7 @@ EXPLANATION = DRY_RUN + (
     rf"|metrics\.json|report\.html|{REPORT_ROWS}/\d+\.js"
 )
 PARTY_STATE = (
-    r"(training/)?\.?(party|scored|masks|rows(-\d+)?|step-\d+)"
+    r"(training/)?\.?(party|scored|masks|rows(-[0-9a-f]+)?|step-\d+)"
     r"\.(safetensors(\.\d+\.partial)?|lock)|records\.sqlite(-wal|-shm|-journal)?"
 )
 RUN = EXPLANATION + (

@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 PROBE_EVERY = 1.0  # seconds for which /health repeats itself, since anyone may ask
 FAILURE_LASTS = 10.0  # seconds for which /health tells of a failure that no probe explains
 
-Ask = Callable[[Scorer, ExplainRequest], ExplainResponse | WhatIfResponse]
+Ask = Callable[[ExplainRequest], ExplainResponse | WhatIfResponse]
 
 
 class Service(Router):
@@ -54,8 +54,8 @@ class Service(Router):
         self._probed: tuple[float, Health] | None = None
         self._failing_until = 0.0
         routes: dict[str, tuple[str, Handler]] = {
-            EXPLAIN: ("POST", partial(self._take, Scorer.explain)),
-            WHAT_IF: ("POST", partial(self._take, Scorer.what_if)),
+            EXPLAIN: ("POST", self._take),
+            WHAT_IF: ("POST", partial(self._take, what_if=True)),
             "/health": ("GET", self._health),
             "/metrics": ("GET", partial(exposition, self._metrics.registry)),
             "/openapi.json": ("GET", self._description),
@@ -85,7 +85,7 @@ class Service(Router):
             trace = not isinstance(error, MIVFLError)
             logger.error("Model %s stays in use. %s", self._scorer.model.id, error, exc_info=trace)
 
-    async def _take(self, ask: Ask, headers: Headers, body: bytes) -> Response:
+    async def _take(self, headers: Headers, body: bytes, what_if: bool = False) -> Response:
         if "json" not in headers.get("content-type", ""):
             text = "Send JSON, with `Content-Type: application/json`."
             return problem(HTTPStatus.UNPROCESSABLE_ENTITY, text)
@@ -98,6 +98,7 @@ class Service(Router):
         if self._under_way >= MOST_AT_ONCE:
             text = f"{MOST_AT_ONCE} requests are under way, and no more are taken."
             return problem(HTTPStatus.TOO_MANY_REQUESTS, text, headers={"Retry-After": "1"})
+        ask: Ask = self._scorer.what_if if what_if else self._scorer.explain
         self._under_way += 1
         try:
             if self._scorer.is_quick(request):  # another thread would add a fifth to its time
@@ -111,7 +112,7 @@ class Service(Router):
 
     def _answer(self, ask: Ask, request: ExplainRequest) -> Response:
         try:
-            response = ask(self._scorer, request)
+            response = ask(request)
         except PartyError as error:
             logger.warning("%s", error)
             self._metrics.failures.labels(error.party).inc()

@@ -229,7 +229,7 @@ def test_a_long_batch_in_parts_gives_what_it_gives_whole(method, monkeypatch, tm
     federation = lenders(600)
     model = train(federation, cutoff_share=0.8, absent="score", **METHODS[method])
     whole = model.explain(federation.tables)
-    monkeypatch.setattr("mivfl_flwr.server.pipelines.PART", 250)
+    monkeypatch.setattr("mivfl_flwr.server.pipelines.Explaining.part", 250)
     parts = model.explain(federation.tables)
     assert parts.metrics["round_trips"] > whole.metrics["round_trips"]
     for name in ("predictions", "explanations", "notices"):
