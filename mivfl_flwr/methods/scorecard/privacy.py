@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.settings import DELTA
 from mivfl_flwr.crypto.keys import Key
 
-USUAL_EPSILONS = (1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
-AFFORDABLE = 330  # the cost times the rows for each column, from which noise matters little
+USUAL_EPSILONS = (1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 8.0)
+AFFORDABLE = 250  # the cost times the rows for each column, from which noise matters little
 HALVINGS = 40  # that find the median
 SMALLEST, LARGEST = 1e-9, 1e18  # the sizes of amounts that can be told from zero, and found
 STEP = 2**0.5  # between the distances at which amounts are counted
@@ -44,7 +44,7 @@ def usual_epsilon(columns: int, rows: int) -> float:
     """Return the smallest usual ε that a table can afford. It reads no label.
 
     >>> usual_epsilon(20, 2000), usual_epsilon(20, 20_000), usual_epsilon(10, 100_000)
-    (8.0, 3.0, 1.0)
+    (8.0, 2.5, 1.0)
     """
     needed = AFFORDABLE * columns / rows
     return next((e for e in USUAL_EPSILONS if cost_of(e) >= needed), USUAL_EPSILONS[-1])
