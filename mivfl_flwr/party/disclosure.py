@@ -27,6 +27,9 @@ def forecast(policy: Policy, *, keyed: bool, opted_out: int) -> dict[str, str]:
         "live scoring": "the server names each ID in the clear, and learns if you hold it"
         if "serve" in policy.actions
         else "none",
+        "what-if": "you learn who is flagged and by how much, and the server the proposed values"
+        if "what-if" in policy.actions
+        else "none",
         "rows": f"training on at least {policy.min_intersection:,}; scoring at least {fewest:,} "
         f"in a run and {most} for a model; {opted_out:,} opted out",
         "columns": "the names, kinds and missing shares above, and the file's path and date",

@@ -33,7 +33,7 @@ from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels import extras, splits
 from mivfl_flwr.server.labels.dates import Dates
 from mivfl_flwr.server.labels.labels import Labels, Outcomes
-from mivfl_flwr.server.labels.splits import TEST, TRAIN
+from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
 from mivfl_flwr.server.method import Method, Stages, method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import metrics, tables
@@ -127,6 +127,11 @@ class Training(Job):
     def _stages(self, model: ServerModel) -> Stages:
         return [*self._method.training(model.settings), *self._method.explaining()]
 
+    def _learns_from(self) -> list[int]:
+        """A scorecard never stops early, so it need not hold the validation rows back."""
+        apart = not self._method.masks or splits.keeps_validation_apart(self.state.model.settings)
+        return [TRAIN] if apart else [TRAIN, VALIDATION]
+
     def _prepared(self, split: splits.Split) -> NDArray[np.bool_]:
         """Mark the rows that are named to the parties for training."""
         return splits.sample(split, self.state.model.settings)
@@ -135,8 +140,6 @@ class Training(Job):
         """Set the test rows aside. They are not named to a party until the model is saved."""
         rows, labels = HeldRows(**state.alignment.where(state.alignment.used)), self._labels
         split = state.alignment.split = labels.split(rows.ids)
-        if self._method.masks and state.model.target.task == "regression":
-            splits.without_validation(split, state.model.settings)
         taught = self._prepared(split)
         if (count := state.model.settings.most_rows) < (available := (split != TEST).sum()):
             text = (
@@ -155,7 +158,8 @@ class Training(Job):
         state.model.target, state.explained = target, ExplainedRows(**rows.where(split == TEST))
         state.training = TrainingSet(
             **taught_rows,
-            is_train=split[taught] == TRAIN,
+            is_train=np.isin(split[taught], self._learns_from()),
+            validation=split[taught] == VALIDATION,
             targets=targets,
             weights=None if weights is None else weights.astype(np.float32),
         )

@@ -79,9 +79,10 @@ class Descent(Record):
 
 
 class TrainingSet(HeldRows):
-    """The training and validation rows. Only `worth` has test rows in the latter's place."""
+    """The training and validation rows. Only `worth` has test rows here."""
 
-    is_train: Array = EMPTY  # (n,) bool: the others are for validation
+    is_train: Array = EMPTY  # (n,) bool: the others are held out
+    validation: Array | None = None  # (n,) bool, for a method that also learns from those rows
     targets: Array = EMPTY  # (n, C)
     weights: Array | None = None  # (n,), with a mean of 1
     logits: Array = EMPTY  # (validation rows, C), by the best all-features predictor so far
@@ -93,6 +94,10 @@ class TrainingSet(HeldRows):
     descent: Descent = Field(default_factory=Descent)
     scores: Array = EMPTY  # (n, S): the explainers'
     shares: Array = EMPTY  # (n, M): p(x_m), by the paper method
+
+    @property
+    def is_validation(self) -> NDArray[np.bool_]:
+        return ~self.is_train if self.validation is None else self.validation
 
     def weights_at(self, rows: Any) -> NDArray[np.float32] | None:
         return None if self.weights is None else self.weights[rows]

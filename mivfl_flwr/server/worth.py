@@ -14,7 +14,7 @@ from mivfl_flwr.io.results import Results
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import cutoffs
 from mivfl_flwr.server.evaluation import scoring
-from mivfl_flwr.server.labels.splits import TEST, VALIDATION, Split
+from mivfl_flwr.server.labels.splits import TEST, Split
 from mivfl_flwr.server.labels.target import Target
 from mivfl_flwr.server.method import Stages
 from mivfl_flwr.server.model import ServerModel
@@ -39,7 +39,7 @@ class Discard(Stage[m.Present]):
 
 
 class Worth(Training):
-    """The test rows take the validation rows' place, so each fit ends with their scores."""
+    """The parties encode the test rows too, so each fit ends with those rows' scores."""
 
     contents = folders.WORTH
 
@@ -81,7 +81,9 @@ class Worth(Training):
         return [*self._method.refitting(model.parties), Discard()]
 
     def _prepared(self, split: Split) -> NDArray[np.bool_]:
-        return np.asarray(super()._prepared(split) & (split != VALIDATION) | (split == TEST))
+        return np.asarray(
+            super()._prepared(split) & np.isin(split, self._learns_from()) | (split == TEST)
+        )
 
     def _decisions(self, party: str, bad: NDArray[np.bool_]) -> dict[str, Any]:
         """Count the bad test rows that each model approves, when both approve equally many."""

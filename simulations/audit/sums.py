@@ -51,7 +51,8 @@ class Sums:
             splits.at_random(self.run.everyone.ids, settings.model_copy(update={"seed": s}))
             for s in seeds
         )
-        taught = np.array([self._taught, *((split == splits.TRAIN) & self._held for split in made)])
+        parts = [splits.TRAIN] + [splits.VALIDATION] * bool(run.state.training.is_train.all())
+        taught = np.array([self._taught, *(np.isin(split, parts) & self._held for split in made)])
         labels = run.targets(run.everyone.ids)
         if fit.amounts.size:  # as the server turned them into targets
             amounts = np.sort(fit.amounts[run.state.training.is_train, 0])

@@ -18,7 +18,7 @@ from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.labels.labels import Labels
-from mivfl_flwr.server.labels.splits import SPLIT_NAMES, VALIDATION, at_random
+from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.model import ServerModel, load_model
 
 
@@ -55,8 +55,6 @@ class Pool:
                     encoders[position], values[position] = encoder, np.full(len(ids), np.nan)
                     values[position][held] = data.values(encoder, list(compress(ids, held)))
         split = np.array([SPLIT_NAMES.index(name) for name in rows.cells("split")])
-        if VALIDATION not in split:  # the model trained on those rows too, and ISI needs them
-            split = at_random(ids, model.settings)
         return cls(
             model,
             ids,

@@ -27,7 +27,7 @@ from simulations.comparison.pool import Pool
 Scores = dict[str, float | None]
 
 PENALTIES = (0.03, 0.003, 0.0003)
-SPLIT, WEIGHT = "part of the split", "weight of the row"
+WEIGHT = "weight of the row"
 AS_OF = "date of the application"
 MOST_LEVELS = 255  # that gradient boosting takes in a category
 SURE = 1e-7  # how near a probability may come to 0 or 1
@@ -54,15 +54,15 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
             **{"k": None, "masked_rounds": 1, "judge": False, "keep": ()},
             **{"cutoff": None, "cutoff_share": None, "costs": (), "protected": ()},
             **{"exposure": None, "weights": None if pool.weights is None else WEIGHT},
-            **{"split_column": model.settings.split_column or SPLIT, "split_at": ()},
+            "split_at": (),
             "as_of": AS_OF if party in model.dated else None,
             "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
         }
     )
     parts = np.array(SPLIT_NAMES)[pool.split]
-    labels = pd.DataFrame(
-        {model.id_column: pool.ids, target.name: pool.labels, settings.split_column: parts}
-    )
+    labels = pd.DataFrame({model.id_column: pool.ids, target.name: pool.labels})
+    if settings.split_column:  # without one, each ID falls on the same side again
+        labels[settings.split_column] = parts
     labels[AS_OF] = pool.days.astype("datetime64[D]")
     if pool.weights is not None:
         labels[settings.weights] = pool.weights

@@ -1,6 +1,7 @@
 """A scorecard's amounts add up, are never negative, and multiply where that suits them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import r2_score
 
@@ -21,7 +22,7 @@ def fitted(y, extra=None, **settings):
 
 
 def taught(model):
-    return ~np.isin([f"c{i:05}" for i in range(ROWS)], model.predictions["id"])
+    return pd.read_csv(model._folder / "split.csv")["split"] == "train"
 
 
 def test_prices_that_multiply_are_learnt_by_their_logarithm_and_explained_in_it():

@@ -35,7 +35,6 @@ def clone(tmp_path_factory):
 
 
 def follow(lines, command, monkeypatch):
-    assert next(lines) == ["source", ".venv/bin/activate"]
     for program, *arguments in lines:
         if program == "cd":
             monkeypatch.chdir(*arguments)
@@ -59,7 +58,7 @@ def test_the_readme_leads_to_a_notice(clone, command, monkeypatch):
     monkeypatch.chdir(clone)
     lines = commands("README.md")
     assert [next(lines), next(lines)] == [["make", "demo"], ["make", "test"]]
-    follow(lines, command, monkeypatch)
+    follow([*lines][4:], command, monkeypatch)  # test_flower.py types the four before
     flagged = read(clone / "runs/new-rows/predictions.csv").query("flagged")["id"]
     assert 50 < len(flagged) < 150
     assert set(read(clone / "runs/new-rows/notices.csv")["id"]) == set(flagged)
@@ -71,7 +70,11 @@ def test_the_tutorial_leads_to_a_served_model(clone, command, monkeypatch):
     *steps, serve, curl = (
         [word.replace("8000", str(port)) for word in line] for line in commands("docs/tutorial.md")
     )
-    follow(iter(steps), command, monkeypatch)
+    assert steps[0] == ["source", ".venv/bin/activate"]
+    follow(steps[1:], command, monkeypatch)
+    worth = json.loads((clone / "runs/worth/worth.json").read_text())["parties"]
+    assert all(own["interval"][0] > 0 for own in worth.values())
+    assert read(clone / "runs/changes/changes.csv")["value"].notna().mean() > 0.8
     assert (clone / "runs/audit/audit.json").exists()
     environment, log = offline_environment(clone), Path("serve.log")
     with log.open("w") as output, started(serve, environment, output.fileno()) as process:

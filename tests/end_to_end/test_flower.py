@@ -12,6 +12,7 @@ import pytest
 from simulations.engines.flower import flwr_run, superlink
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
+from tests.documents import commands
 from tests.processes import Family
 from tests.support import ROOT, lenders, mivfl, read, same_output
 
@@ -74,13 +75,20 @@ def link(tmp_path_factory):
         yield home, environment
 
 
-def test_the_checkout_is_a_flower_app_that_runs_on_two_nodes(link):
+def test_the_readmes_two_runs_of_the_checkout_train_a_scorecard_and_mivfl(link):
     home, environment = link
-    settings = "rounds=1 masked-rounds=1 explainer-steps=10"
-    flwr_run(ROOT, environment, None, "--run-config", settings)
-    (run,) = (home / "runs").glob("[0-9]*")
-    assert set(read(run / "explanations.csv")["party"]) == {"party-1", "party-2"}
-    assert "Verdict" in (run / "report.html").read_text()  # its templates are in the bundle
+    activate, (_, exported), *lines = [*commands("README.md")][2:6]
+    assert activate == ["source", ".venv/bin/activate"]
+    for line in lines:
+        subprocess.run(line, cwd=ROOT, env=environment | dict([exported.split("=")]), check=True)
+    runs = {
+        json.loads((run / "metrics.json").read_text())["method"]: run
+        for run in (home / "runs").glob("[0-9]*")
+    }
+    assert runs.keys() == {"scorecard", "fast"}
+    for run in runs.values():
+        assert set(read(run / "explanations.csv")["party"]) == {"party-1", "party-2"}
+        assert "Verdict" in (run / "report.html").read_text()  # its templates are in the bundle
 
 
 def test_an_existing_app_keeps_its_handler_and_its_mod(link):

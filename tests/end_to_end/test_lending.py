@@ -16,7 +16,7 @@ from tests.documents import blocks, commands
 from tests.support import BRIEF, Tap, as_bytes, assert_same, coin, lenders, read
 
 
-def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
+def test_the_releases_walk_runs_as_typed(tmp_path, command, monkeypatch):
     random, ids = np.random.default_rng(0), np.arange(1200)
     debt, income, score, bill_1, bill_2 = random.normal(size=(5, len(ids)))
     applied = pd.Timestamp("2025-01-01") + pd.to_timedelta(ids * 0.365, "D").floor("D")
@@ -34,9 +34,9 @@ def test_the_documented_walk_runs_as_typed(tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in files.items():
         table.to_csv(f"{name}.csv", index=False)
-    (tmp_path / "wording.csv").write_text(*blocks("docs/lending.md", "csv"))
+    (tmp_path / "wording.csv").write_text(*blocks("docs/tutorial.md", "csv"))
     printed = []
-    for _, *arguments in commands("docs/lending.md"):
+    for _, *arguments in commands("tests/released/walk.md"):
         status, text = command(*arguments)
         assert status == 0, text
         printed.append(text)

@@ -116,7 +116,7 @@ def test_a_score_is_higher_for_the_safer_and_doubles_as_asked(book):
 
 def test_bands_have_their_true_bad_rates_within_their_errors(book):
     federation, _, folder = book
-    split = pd.read_csv(folder / "run/split.csv").query("split == 'train'")
+    split = pd.read_csv(folder / "run/split.csv").query("split != 'test'")
     rows = (
         split.merge(federation.labels)
         .merge(federation.tables["bank"])

@@ -85,7 +85,7 @@ class View:
 
 
 @pytest.mark.parametrize("kind", ["words", "classes", "amounts"])
-def test_another_label_in_a_validation_or_test_row_changes_nothing_at_any_party(tmp_path, kind):
+def test_another_label_in_a_held_out_row_changes_nothing_at_any_party(tmp_path, kind):
     federation = with_labels(kind)
     usual = View(federation, tmp_path / "usual", validation_share=0.2)
     training = usual.job.state.training
@@ -128,7 +128,11 @@ def test_another_training_label_is_the_same_to_the_parties_as_a_small_shift_of_t
     monkeypatch.setattr(noise, "lasting", lasting)
     shifts, recorded = {}, {}
     usual = view(federation)
-    precisions, row = dict(recorded), int(usual.job.state.scorecard.weights.argmax())
+    state = usual.job.state  # the heaviest row, or else a validation row, which is learnt from too
+    precisions, row = (
+        dict(recorded),
+        int((state.scorecard.weights + state.training.is_validation / 1e6).argmax()),
+    )
     other = changed(federation, usual.taught[row])
     for first in (True, False):  # the second release's sums depend on what the first's showed
         unshifted = view(other)

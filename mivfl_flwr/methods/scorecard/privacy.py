@@ -16,7 +16,7 @@ from mivfl_flwr.config.settings import DELTA
 from mivfl_flwr.crypto.keys import Key
 
 USUAL_EPSILONS = (1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 8.0)
-AFFORDABLE = 250  # the cost times the rows for each column, from which noise matters little
+AFFORDABLE = 260  # the cost times the rows for each column, from which noise matters little
 HALVINGS = 40  # that find the median
 SMALLEST, LARGEST = 1e-9, 1e18  # the sizes of amounts that can be told from zero, and found
 STEP = 2**0.5  # between the distances at which amounts are counted
@@ -43,7 +43,7 @@ def epsilon_of(cost: float) -> float:
 def usual_epsilon(columns: int, rows: int) -> float:
     """Return the smallest usual ε that a table can afford. It reads no label.
 
-    >>> usual_epsilon(20, 2000), usual_epsilon(20, 20_000), usual_epsilon(10, 100_000)
+    >>> usual_epsilon(20, 2000), usual_epsilon(20, 24_000), usual_epsilon(10, 100_000)
     (8.0, 2.5, 1.0)
     """
     needed = AFFORDABLE * columns / rows

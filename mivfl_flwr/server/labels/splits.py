@@ -132,7 +132,7 @@ def _lowest(draws: NDArray[np.float64], share: float) -> NDArray[np.bool_]:
     return np.asarray((draws < share) | (np.arange(len(draws)) == draws.argmin()))
 
 
-def without_validation(split: NDArray[np.int8], settings: Settings) -> None:
-    """Train on the validation rows too, for a model that needs none, unless they were asked for."""
-    if settings.split_column is None and settings.validation_share == Settings().validation_share:
-        split[split == VALIDATION] = TRAIN
+def keeps_validation_apart(settings: Settings) -> bool:
+    """Whether the user chose the validation rows, so that no model may learn from them."""
+    usual = Settings.model_fields["validation_share"].default
+    return settings.split_column is not None or settings.validation_share != usual

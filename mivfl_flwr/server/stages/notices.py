@@ -19,7 +19,7 @@ def choose_cutoff(state: State) -> None:
     """At the end of training, record what cut-offs do, and choose the one that is asked for."""
     model, training = state.model, state.training
     if training.logits.size and model.target.task == "binary":
-        rows = ~training.is_train
+        rows = training.is_validation
         model.cutoffs = cutoffs.Cutoffs.of(
             training.logits, training.targets[rows], training.weights_at(rows)
         )

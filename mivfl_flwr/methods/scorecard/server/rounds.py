@@ -156,9 +156,9 @@ class MaskedRounds(Stage[m.MaskedLogits]):
         fit.revisions = {}
         if fit.family == "regression":
             fit.recent = [*fit.recent, fit.logits][-AVERAGED:]
-        if (held_out := ~training.is_train).any():
-            losses = links.losses(fit.family, _logits(state)[held_out], training.targets[held_out])
-            training.improved(m.ALL, float(np.average(losses, 0, training.weights_at(held_out))))
+        if (rows := training.is_validation).any():
+            losses = links.losses(fit.family, _logits(state)[rows], training.targets[rows])
+            training.improved(m.ALL, float(np.average(losses, 0, training.weights_at(rows))))
         if last and self.first:
             fit.wishes = {party: reply.wish for party, reply in replies.items() if reply.wish}
         elif last:
@@ -169,7 +169,7 @@ class MaskedRounds(Stage[m.MaskedLogits]):
         return "step"
 
     def conclude(self, state: State) -> None:
-        state.training.logits = calibrated(state)[~state.training.is_train]
+        state.training.logits = calibrated(state)[state.training.is_validation]
         notices.choose_cutoff(state)
 
 
@@ -187,6 +187,7 @@ def calibrated(state: State) -> NDArray[Any]:
     logits = fit.logits + absence.logits(model, ExplainedRows(ids=training.ids, held=training.held))
     base = training.intercept(fit.family, logits)
     if regression:
+        taught = taught & ~training.is_validation
         own = (base + logits)[taught], fit.amounts[taught], training.weights_at(taught)
         base = base.astype(float) + amounts.add_up(model.target, *own)
     model.base = base.tolist()
