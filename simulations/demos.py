@@ -62,7 +62,7 @@ def loans(out: Path, engine: engines.Engine, overwrite: bool) -> None:
     found, planted = made_up.found(results.notices, flagged)
     terminal.say(
         f"\nThe notices cite {found:,} of the {planted:,} reasons that were planted in the "
-        f"{len(flagged):,} declined test applicants ({found / planted:.0%}).\n"
+        f"{len(flagged):,} declined test applicants ({100 * found // planted}%).\n"
         f"The made-up files are in {out / folders.DEMO_DATA}. See docs/tutorial.md."
     )
     summarise(out)

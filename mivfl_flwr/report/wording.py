@@ -114,7 +114,8 @@ def with_gini(scores: Metrics) -> Metrics:
 
 def scores_by_source(metrics: Metrics, comparison: Metrics | None = None) -> dict[str, Metrics]:
     """Name each predictor's test scores, and after them any reference's."""
-    prefix, test = "MI-VFL, " if comparison else "", metrics["test"]
+    name = "Scorecard, " if method(metrics) == "scorecard" else "MI-VFL, "
+    prefix, test = name if comparison else "", metrics["test"]
     named = {prefix + PREDICTORS[name].format(**metrics): test[name] for name in test}
     for status, scores in metrics.get("test_by_status", {}).items():
         named[f"{prefix}all columns, {status} rows"] = scores

@@ -24,6 +24,7 @@ from simulations.comparison.pool import Pool
 from simulations.engines.resources import Resources
 
 WARNING = "The references pool the parties' columns and labels, so this is for simulations only."
+LOOSEST = 50.0  # the ε at which a scorecard is trained again, to see what its noise cost
 
 
 def require_tables(config: RunConfig) -> None:
@@ -38,14 +39,17 @@ def compare(run: Path, config: RunConfig, resources: Resources, report: OnProgre
     tasks: list[Callable[[], Any]] = [
         partial(references.isi, pool),
         partial(references.boosting, pool),
-        *(partial(references.alone, pool, party, config) for party in config.parties),
+        *(partial(references.retrained, pool, config, [party]) for party in config.parties),
     ]
+    if pool.model.epsilon:
+        tasks.append(partial(references.retrained, pool, config, config.parties, LOOSEST))
     results = {}
     with resources.cluster():
         for position, result in resources.run(tasks):
             results[position] = result
             report(Progress("Fitting the references", len(results), len(tasks)))
     isi, boosting, *alone = (results[position] for position in range(len(tasks)))
+    noiseless = {"little_noise": alone.pop()} if pool.model.epsilon else {}
 
     own = json.loads((run / "metrics.json").read_text())["test"]
     rankings = _rankings(run, isi.readings.importance)
@@ -57,6 +61,7 @@ def compare(run: Path, config: RunConfig, resources: Resources, report: OnProgre
             "pooled_isi": isi.scores,
             "pooled_isi_shallow": isi.shallow_scores,
             "pooled_boosting": boosting,
+            **noiseless,
         },
         "alone": dict(zip(config.parties, alone, strict=True)),
         "isi": {"shallow": isi.shallow, "alpha": isi.alpha, "chosen": isi.chosen},
@@ -87,6 +92,11 @@ def verdict(comparison: dict[str, Any], score: str) -> list[str]:
             f"{beside(test['pooled_isi'][score])} ISI.",
             f"Against each party alone, it {', and '.join(alone)}.",
         ]
+        if (free := test.get("little_noise", {}).get(score)) is not None:
+            sentences.append(
+                f"The noise that protects the labels cost {free - ours:z.3f} {name}: at "
+                f"ε = {LOOSEST:g}, which protects nothing, the same scorecard reaches {free:.3f}."
+            )
     return [
         *sentences,
         f"ISI names {agreed['common_in_top_k']} of the same top {agreed['k']} columns, and the two "

@@ -45,18 +45,20 @@ class Interpretation:
     readings: readings.Readings
 
 
-def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
-    """Train by the same method, on the same rows and split, with one party's columns."""
+def retrained(
+    pool: Pool, config: RunConfig, parties: list[str], epsilon: float | None = None
+) -> Scores:
+    """Train by the same method, on the same rows and split, with some parties' columns."""
     model, target = pool.model, pool.model.target
     settings = model.settings.model_copy(
         update={
-            **{"task": target.task, "positive": target.positive, "label_epsilon": None},
+            **{"task": target.task, "positive": target.positive, "label_epsilon": epsilon},
             **{"k": None, "masked_rounds": 1, "judge": False, "keep": ()},
             **{"cutoff": None, "cutoff_share": None, "costs": (), "protected": ()},
             **{"exposure": None, "weights": None if pool.weights is None else WEIGHT},
             "split_at": (),
-            "as_of": AS_OF if party in model.dated else None,
-            "exclude": tuple(f"{party}={name}" for name in model.excluded.get(party, ())),
+            "as_of": AS_OF if {*parties} & {*model.dated} else None,
+            "exclude": tuple(f"{p}={name}" for p in parties for name in model.excluded.get(p, ())),
         }
     )
     parts = np.array(SPLIT_NAMES)[pool.split]
@@ -66,11 +68,13 @@ def alone(pool: Pool, party: str, config: RunConfig) -> Scores:
     labels[AS_OF] = pool.days.astype("datetime64[D]")
     if pool.weights is not None:
         labels[settings.weights] = pool.weights
-    job = Training(labels, target.name, [party], model.id_column, settings)
+    job = Training(labels, target.name, parties, model.id_column, settings)
     with tempfile.TemporaryDirectory(prefix="mivfl-") as folder:
-        file = config.data[config.parties.index(party)]
-        job.run(direct({party: simulated_party(party, file, Path(folder), config.file(party))}))
-    # Under absent=score the party may lack test rows, and can say only the base rate of those.
+        files = dict(zip(config.parties, config.data, strict=True))
+        job.run(
+            direct({p: simulated_party(p, files[p], Path(folder), config.file(p)) for p in parties})
+        )
+    # Under absent=score a party may lack test rows, and can say only the base rate of those.
     tested, explained = pd.Index(pool.ids)[pool.split == TEST], job.state.explained
     known = pd.DataFrame(explained.logits[ALL], explained.ids)
     if target.task == "regression":  # it has standardised the amounts of other rows

@@ -16,14 +16,28 @@ from simulations.engines.resources import Resources
 from tests.support import Federation, noise, read, same_output
 
 
-def test_compare_adds_references_on_the_split_of_the_same_run(
-    trained, tmp_path, command, monkeypatch
-):
+@pytest.fixture
+def without_ray(monkeypatch):
     def as_ray_would(_, tasks):  # without a cluster's start-up, which test_ray.py pays
         return enumerate(cloudpickle.loads(cloudpickle.dumps(task))() for task in tasks)
 
     monkeypatch.setattr(Resources, "cluster", nullcontext)
     monkeypatch.setattr(Resources, "run", as_ray_would)
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_compare_says_what_a_scorecards_noise_cost(trained, tmp_path, command):
+    flags = [*trained.labels, *trained.parties, "--label-epsilon=0.5", "--out", tmp_path / "run"]
+    status, text = command("compare", *flags)
+    assert status == 0, text
+    found = json.loads((tmp_path / "run/comparison.json").read_text())["test"]
+    cost = found["little_noise"]["auroc"] - found["mivfl"]["auroc"]
+    assert cost > 0.02
+    assert f"The noise that protects the labels cost {cost:.3f} AUROC" in text
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_compare_adds_references_on_the_split_of_the_same_run(trained, tmp_path, command):
     flags = [*trained.labels, *trained.parties, "--k=3", "--rounds=8", "--out", tmp_path / "run"]
     status, text = command("compare", *flags, "--method=fast")
     assert status == 0, text
