@@ -532,7 +532,7 @@ def test_the_report_tells_a_useful_party_from_noise_and_from_a_copy(tmp_path):
     assert ranking.rows["job"] == 1
     model.save(tmp_path / "run")
     text = (tmp_path / "run" / "report.html").read_text()
-    assert "credited to useful: 3 of its 3 columns" in text
+    assert "3 of its 3 columns are also at useful" in text
     assert "Party &#39;idle&#39; adds nothing" not in text
 
 
