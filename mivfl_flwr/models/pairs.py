@@ -23,9 +23,10 @@ class Pair(Record):
     def of(cls, columns: tuple[int, int], bins: Sequence[Bins], positions: NDArray[Any]) -> Self:
         """Lay a grid over the training rows' positions (n, d), with smooth surfaces to fit."""
         bands, curves = zip(*(_side(bins[c], positions[:, c]) for c in columns), strict=True)
-        cells, surfaces = _cells(bands, positions[:, columns]), np.kron(*curves)
+        cells = _cells(bands, positions[:, columns])
+        surfaces: NDArray[Any] = np.kron(*curves)
         shares = np.bincount(cells[cells >= 0], minlength=len(surfaces)) / len(cells) + 1e-9
-        surfaces = surfaces - np.average(surfaces, 0, shares)
+        surfaces -= np.average(surfaces, 0, shares)
         variances, axes = np.linalg.eigh(surfaces.T * shares @ surfaces)
         kept = np.flatnonzero(variances > 1e-6 * variances[-1])[::-1][:MOST_CURVES]
         grid = Bins(

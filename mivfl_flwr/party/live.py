@@ -140,7 +140,7 @@ class LiveParty(Party):
         warm = self._warmed(instruction.model)
         rows = self.table.find(ids, self.given, instruction.dates())
         held, columns = sorted(rows.tables), warm.model.columns
-        batch = Batch(ids=held, inputs=rows.encode(columns, held))
+        batch = Batch(ids=held, inputs=rows.encode(warm.scoring.encoders, held))
         flaws = [m.Flaw(id=held[i], feature=c, kind=k) for i, c, k in rows.flaws(columns, held)]
         checks = [
             checks_of(table, warm.model, [held[i] for i in at], self.policy)
@@ -222,7 +222,7 @@ class LiveClient(PartyClient):
         if policy.log:
             log_at(policy.log).check()
         party.table.prepare([])
-        party._texts().check(party.table.has)
+        party._check_names(party.table.has)
         party.warm_up()
         try:
             policy.admit_rows(1, "serve")

@@ -23,6 +23,7 @@ class LabelSums(Record):
     sums: Array  # (Q,): Aᵀ(y - mean) plus noise
     noise: Array  # its deviation on each
     mean: float
+    own_mean: float  # over the party's own rows
 
 
 class PartyModel(Stored):

@@ -5,7 +5,7 @@ imported only by the steps that use them.
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -178,7 +178,7 @@ class Party:
         )
         if self.reading.reasons and not welcome.worded:
             raise MIVFLError(f"{option('reasons')} does not apply to {data.kind}.")
-        self._texts().check(lambda name: cast("TableData", data).has(name))
+        self._check_names(lambda name: cast("TableData", data).has(name))
         if request.masks:
             welcome.public_key = self._agreement(instruction.model, request.seed).public_key()
         if request.blinded is None:
@@ -188,6 +188,12 @@ class Party:
             welcome.reblinded = _reblind(request.blinded, key)
             welcome.blinded = matching.shuffled(matching.blind([id_.encode() for id_ in ids], key))
         return welcome
+
+    def _check_names(self, has: Callable[[str], bool]) -> None:
+        """A misspelt name would go unnoticed, as these options do not shape the model."""
+        self._texts().check(has)
+        if not all(any(map(has, self.reading.names_for(n))) for n in self.reading.changeable):
+            raise MIVFLError(f"{option('changeable')} names a column that it does not have.")
 
     def _terms(self, sketch_key: str | None = None) -> m.Terms:
         return self.policy.terms(sketch_key, changeable=bool(self.reading.changeable))
@@ -239,6 +245,7 @@ class Party:
         if saving:
             self._finish(instruction, state, tested=named)
         model, checks = self._model(state), {}
+        scoring = self._scoring(model)
         # The flagged rows that are asked about again are part of a batch that was admitted.
         tested = named == model.tested and "train" in self.policy.actions
         if not (tested or isinstance(request, m.GetShortfalls | m.GetChanges)):
@@ -252,7 +259,7 @@ class Party:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
             if first and not saving:  # training has made its notes
                 checks = checks_of(data, model, request.ids, self.policy)
-            inputs = data.encode(model.encoders, request.ids)
+            inputs = data.encode(scoring.encoders, request.ids)
             batch = Batch(ids=request.ids, inputs=inputs, rules=rules)
             self._count(state, request.ids)
             more = isinstance(request, m.GetOutputs) or (
@@ -260,7 +267,7 @@ class Party:
             )
             state.shelf.put(ticket, batch, on_disk=more)
         try:
-            reply = self._scoring(model).answer(request, batch.of(request.ids))
+            reply = scoring.answer(request, batch.of(request.ids))
         finally:
             if m.ends_explaining(request) and (
                 not lives or isinstance(request, m.GetShortfalls | m.GetChanges)

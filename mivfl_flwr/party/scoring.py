@@ -28,18 +28,23 @@ class Scoring:
     texts: ReasonTexts
     changeable: Sequence[str] = ()
 
+    @cached_property
+    def encoders(self) -> Any:
+        """What to encode a batch with."""
+        rulers = self._changing.rulers.values() if self.changeable else ()
+        return [*self.model.columns, *rulers] if rulers else self.model.encoders
+
     def answer(self, request: m.ExplainingRequest, inputs: NDArray[Any]) -> m.Reply:
+        if isinstance(request, m.GetChanges):
+            return self._changing.answer(request, inputs)
+        if self.changeable:
+            inputs = inputs[:, : inputs.shape[1] - len(self._changing.rulers)]
         reply: m.Reply
         match request:
             case m.GetWording():
                 places = self._phrases.look_up(inputs, request.cited[:, 0], request.cited[:, 1])
                 codes, said = ([self._phrases.words[at][part] for at in places] for part in (0, 1))
                 return m.Wording(codes=codes, texts=said)
-            case m.GetChanges():
-                logits = self.learner.logits(self.model)
-                return Changing(self.model, self._curves, logits, self.policy).answer(
-                    request, self.changeable, inputs
-                )
             case m.GetShortfalls():
                 points = self.learner.points(self.model, self._curves, inputs)
                 reply = reasons.shortfalls(request.slots, self._curves, points)
@@ -60,6 +65,11 @@ class Scoring:
             words = [self._phrases.words[place] for place in used]
             cited.codes, cited.texts = [code for code, _ in words], [text for _, text in words]
         return reply
+
+    @cached_property
+    def _changing(self) -> Changing:
+        logits = self.learner.logits(self.model)
+        return Changing(self.model, self._curves, logits, self.policy, self.changeable)
 
     @cached_property
     def _phrases(self) -> Phrasebook:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.models import evidence
+from mivfl_flwr.models.bins import MIX_SCALE
 from mivfl_flwr.models.points import to_points
 from mivfl_flwr.party.curves import Curve, curves_of
 from mivfl_flwr.party.imported import ImportedNetwork
@@ -98,7 +99,8 @@ def _evidence(model: PartyModel, place: int) -> pd.DataFrame:
         return pd.DataFrame()
     sizes = [bins.points if bins.mix is None else bins.mix.shape[1] for bins in model.bins]
     own = slice(sum(sizes[:place]), sum(sizes[: place + 1]))
-    found = evidence.by_band(
-        model.bins[place], model.rows, kept.sums[own], kept.noise[own], kept.mean
-    )
+    bins = model.bins[place]
+    shift = model.rows * bins.shares * (kept.mean - kept.own_mean)  # to sums of y - own_mean
+    sums = kept.sums[own] + (shift if bins.mix is None else shift @ bins.mix / MIX_SCALE)
+    found = evidence.by_band(bins, model.rows, sums, kept.noise[own], kept.own_mean)
     return pd.DataFrame(found).round(4)

@@ -254,6 +254,7 @@ class ScorecardRound(Record):
     noise: Array  # (sums,): the deviation of that noise
     revision: Array | None = None  # (sums, C): the second release's noise less the first's
     mean: Array  # (C,): of the targets, with noise
+    own_mean: float | None = None  # the same over the party's rows, if it lacks some
     curvature: Array  # (C,): of the loss at the joint model, averaged over the rows
     dispersion: float
     masking: Masking
@@ -332,14 +333,13 @@ class GetShortfalls(Record):
 
 
 class GetChanges(Record):
-    """For flagged rows: ask for the smallest change that takes some points off each."""
+    """For flagged rows: ask what change would take some points off each."""
 
     kind: Literal["get-changes"] = "get-changes"
     ids: list[str]
     needed: Array  # (n,) points
-    features: Array | None = None  # (n,): the one to change. None asks for the party's best two.
-    reveal: bool = False  # the new values
-    last: bool = False
+    # None asks for offers. Else it asks for values, and marks the rows that two parties share.
+    shared: Array | None = None  # (n,) bool
 
 
 class GetWording(Record):
@@ -378,7 +378,7 @@ class Instruction(Record):
 def ends_explaining(request: ExplainingRequest) -> bool:
     """Whether no further request about the same rows will follow, but perhaps for notices."""
     if isinstance(request, GetChanges):
-        return request.last
+        return request.shared is not None
     return request.signed if isinstance(request, GetScores) else request.kind != "get-outputs"
 
 
@@ -584,15 +584,29 @@ class Shortfalls(Record):
     shortfalls: Array  # (n,)
 
 
-class Changes(Record):
-    """What changing a feature gains in each row: all that is needed, or else the most it can."""
+class Offers(Record):
+    """What a party could do for each row, with no value."""
 
+    kind: Literal["offers"] = "offers"
+    columns: Array  # (n,): with how many it would pass the row by itself, or 0
+    efforts: Array  # (n,): how far those would move, in their deviations and roughly
+    reaches: Array  # (n,): the share of the points that one column could take off, rounded up
+    notes: list[Note] = []
+
+
+class Change(Record):
+    """A new value for one cell."""
+
+    row: int = Field(ge=0)  # among those of the request
+    feature: int = Field(ge=0)
+    gain: int  # points. In a shared row, there is a change for each gain that the column allows.
+    value: str
+    text: str
+
+
+class Changes(Record):
     kind: Literal["changes"] = "changes"
-    features: Array  # (n, 2), or (n, 1) if they were named; -1 for none
-    gains: Array  # the same shape, in points
-    efforts: Array  # how far the value moves, in the column's deviations and roughly
-    values: list[str] = []  # (n,), if they were asked for
-    texts: list[str] = []
+    changes: list[Change]
 
 
 class Wording(Record):
@@ -613,7 +627,7 @@ class Failure(Record):
 Reply = (
     (Welcome | Present | Declined | Prepared | Reblinded | Failure)  # of every method
     | (Outputs | Activations | Scores | Effects | Wording)  # of the fast and the paper method
-    | (PadSums | MaskedLogits | Points | Shortfalls | Changes)  # of the scorecard
+    | (PadSums | MaskedLogits | Points | Shortfalls | Offers | Changes)  # of the scorecard
 )
 
 

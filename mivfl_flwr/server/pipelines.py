@@ -163,9 +163,16 @@ class Training(Job):
             targets=targets,
             weights=None if weights is None else weights.astype(np.float32),
         )
-        if state.training.weights is not None and labels.noise:
-            truth = target.encode(self.labels.of(taught_rows["ids"]))
-            extras.refuse_telling(state.training.weights, truth)
+        if weights is not None and state.model.settings.exposure:  # which counts as public
+            exposures = labels.extras.exposures_of(taught_rows["ids"])
+            state.training.exposure, weights = (
+                exposures.mean(),
+                (weights / exposures * exposures.mean()).round(9),
+            )
+        if weights is not None and (
+            labels.noise or (self._method.masks and target.task == "regression")
+        ):
+            extras.refuse_telling(weights, target.encode(self.labels.of(taught_rows["ids"])))
         state.model.rows = int(state.training.is_train.sum())
         state.notes += self.labels.notes(rows.ids)
         terms.apply(state, masks=self._method.masks)

@@ -12,6 +12,7 @@ from mivfl_flwr.models.links import Family, intercept
 from mivfl_flwr.notes import Note
 from mivfl_flwr.protocol.messages import (
     Backward,
+    Change,
     ColumnDrift,
     Flaw,
     JointLogits,
@@ -85,6 +86,7 @@ class TrainingSet(HeldRows):
     validation: Array | None = None  # (n,) bool, for a method that also learns from those rows
     targets: Array = EMPTY  # (n, C)
     weights: Array | None = None  # (n,), with a mean of 1
+    exposure: float = 1.0  # the mean of the exposures that are among those weights
     logits: Array = EMPTY  # (validation rows, C), by the best all-features predictor so far
     losses: dict[str, list[float]] = {}  # on validation rows, by predictor and round
     fits: dict[str, Fit] = {}
@@ -152,6 +154,7 @@ class ScorecardFit(Record):
     amounts: Array = EMPTY  # (n, 1): the labels themselves, if they are amounts
     targets: Array = EMPTY  # (training rows, C): clipped and weighted, as they are summed
     mean: Array = EMPTY  # (C,): of the targets, with noise
+    own_means: dict[str, float] = {}  # the same over the rows of each party that lacks some
     dispersion: float = 1.0  # the most that the residuals' variance is, over what `family` implies
     span: float = 1.0  # how far one label can move one term's sums
     reach: float = 1.0  # by which an amount's clips are widened, where noise matters little
@@ -168,13 +171,13 @@ class ScorecardFit(Record):
 
 
 class Proposals(Record):
-    """The changes that would let flagged rows pass. Each row has up to two, side by side."""
+    """The flagged rows, and the changes that would let them pass."""
 
     rows: Array = EMPTY  # (n,) among the explained
     needed: Array = EMPTY  # (n,) points
-    columns: Array = EMPTY  # (n, 2) among the model's, or -1
-    gains: Array = EMPTY  # (n, 2) points
-    words: dict[str, tuple[str, str]] = {}  # a value and its text, by "ROW SIDE"
+    asked: ByParty = {}  # (n,) bool: those that the next exchange is about
+    shared: Array = EMPTY  # (n,) bool: those that no party can pass by itself
+    changes: list[list[Change]] = []  # whose features are now places among the model's columns
 
 
 class ExplainedRows(HeldRows):
@@ -192,7 +195,7 @@ class ExplainedRows(HeldRows):
     flaws: dict[str, list[Flaw]] = {}
     outputs: ByParty = {}  # (n, C + E), or a scorecard's named points, at the end of training
     adverse: AdverseReasons = Field(default_factory=AdverseReasons)
-    proposals: Proposals | None = None
+    proposals: Proposals = Field(default_factory=Proposals)
     words: list[str] = []  # of the reasons that are given, where a party names them
     away: list[str] = []  # parties that were not asked
     toward: str | None = None  # the outcome that the reasons were chosen for

@@ -12,7 +12,7 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.server.method import Method, Stages
 from mivfl_flwr.server.pipelines import Explaining
-from mivfl_flwr.server.stages import changes
+from mivfl_flwr.server.stages.changes import GetOffers, GetValues
 from mivfl_flwr.server.state import State
 
 COLUMNS = ["id", "party", "feature", "value", "text"]
@@ -27,24 +27,15 @@ class WhatIf(Explaining):
 
     def changes(self) -> list[dict[str, Any]]:
         """Return a line for each change, and one with no value for a row that nothing passes."""
-        state, lines = self.state, []
+        state, lines = self.state, list[tuple[str | None, ...]]()
         found = state.explained.proposals
-        for place, row in enumerate(found.rows.tolist()) if found else ():
-            assert found
-            line = dict.fromkeys(COLUMNS) | {"id": state.explained.ids[row], "text": NOTHING}
-            if found.gains[place].sum() < found.needed[place]:
-                lines.append(line)
-                continue
-            for side, position in enumerate(found.columns[place][found.columns[place] >= 0]):
-                column, (value, text) = (
-                    state.model.columns[position],
-                    found.words[f"{place} {side}"],
-                )
-                lines.append(
-                    line
-                    | {"party": column.party, "feature": column.name, "value": value, "text": text}
-                )
-        return lines
+        for row, own in zip(found.rows, found.changes, strict=True):
+            id_ = state.explained.ids[row]
+            lines += [] if own else [(id_, None, None, None, NOTHING)]
+            for change in own:
+                column = state.model.columns[change.feature]
+                lines.append((id_, column.party, column.name, change.value, change.text))
+        return [dict(zip(COLUMNS, line, strict=True)) for line in lines]
 
     def conclude(self) -> Results:
         scored = super().conclude()
@@ -61,7 +52,7 @@ class WhatIf(Explaining):
             raise MIVFLError("`what-if` needs a scorecard, whose points add up exactly.")
         if not state.model.cutoff:
             raise MIVFLError("`what-if` needs a cut-off to pass. Set cutoff.")
-        return [method.explaining(1)[0], *changes.stages()]
+        return [method.explaining(1)[0], GetOffers(), GetValues()]
 
     def _take_all(self, state: State) -> None:
         willing = {

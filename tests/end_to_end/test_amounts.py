@@ -51,6 +51,10 @@ def test_counts_over_an_exposure_are_predicted_for_one_unit_of_it():
     model, predicted = fitted(claims, {"years": years}, exposure="years")
     assert r2_score(rate, predicted) > 0.85
     assert (predicted * years)[taught(model)].sum() == pytest.approx(claims[taught(model)].sum())
+    days = fitted(claims, {"days": 365 * years}, exposure="days", label_bounds=[0, 6])[1]
+    assert r2_score(rate, 365 * days) > 0.8
+    with pytest.raises(MIVFLError, match="The weights explain"):
+        fitted(claims, {"years": years, "w": 1 + 9 * (claims > 0)}, exposure="years", weights="w")
     with pytest.raises(MIVFLError, match=r"an exposure above 0\. Line 2 "):
         fitted(claims, {"years": np.append(0, years[1:])}, exposure="years")
 

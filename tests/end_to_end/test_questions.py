@@ -12,8 +12,10 @@ from scipy.special import logit
 import mivfl
 from mivfl_flwr import MIVFLError, Reading
 from mivfl_flwr.models.points import POINT
+from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server.what_if import WhatIf
 from tests.databases import postgresql
-from tests.support import Federation, coin, noise
+from tests.support import Federation, Tap, coin, noise
 
 pytestmark = pytest.mark.xdist_group("questions")
 
@@ -218,3 +220,52 @@ def test_what_if_needs_the_policy_and_tells_only_a_party_with_changeable_columns
 def test_what_if_names_what_it_lacks(trained):
     with pytest.raises(MIVFLError, match="needs a scorecard"):
         mivfl.load(trained.run).what_if({"bank": None, "telco": None, "bureau": None})
+
+
+def test_a_party_is_told_nothing_of_what_another_can_gain_and_an_idle_one_nothing_at_all(book):
+    federation, model, folder = book
+
+    def heard(tables, ids, changeable):
+        options = {party: {"reading": Reading(changeable=own)} for party, own in changeable.items()}
+        tap = Tap(Federation(None, tables).clients(folder / "run/model/parties", **options))
+        (job := WhatIf(model._model, ids, None)).run(tap)
+        asked = {p: [r for r in tap.requests(p) if isinstance(r, m.GetChanges)] for p in tables}
+        return asked, job.results().changes
+
+    asked, changes = heard(
+        federation.tables, model.predictions["id"], {"bank": "cards", "telco": "plan"}
+    )
+    assert changes.groupby("id")["party"].nunique().max() == 2
+    for first, second in asked.values():
+        assert (
+            dict(zip(second.ids, second.needed, strict=True)).items()
+            <= dict(zip(first.ids, first.needed, strict=True)).items()
+        )
+    for _, rows in model.predictions.groupby("flagged"):
+        asked, _ = heard(federation.tables, rows["id"][:1], {"bank": "cards"})
+        assert [request.ids for request in asked["telco"]] == [[], []]
+
+
+def test_a_flat_band_is_left_by_its_nearer_end_and_a_misspelt_column_is_refused():
+    random = np.random.default_rng(0)
+    use = random.integers(100, size=1500)
+    federation = Federation.of(coin(random, 4.0 * ((use > 20) & (use < 80)) - 2), bank={"use": use})
+    reading = {"bank": Reading(breaks="use: 20.5, 79.5", changeable="use")}
+    model = mivfl.train(federation.labels, "y", federation.tables, reading=reading, cutoff=0.5)
+    applicants = {"bank": pd.DataFrame({"id": ["a", "b"], "use": [25, 75]})}
+    assert model.what_if(applicants)["text"].tolist() == ["Lower use to 20", "Raise use to 80"]
+    with pytest.raises(MIVFLError, match="names a column that it does not have"):
+        model.what_if(applicants, changeable={"bank": ["use", "typo"]})
+
+
+def test_a_party_that_knows_only_the_safer_people_sees_their_own_bad_rates():
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=(2, 3000))
+    y = coin(random, 1.5 * x + (z > 0) - 1.5)
+    federation = Federation.of(y, bank={"x": x}, bureau={"late": z > 0})
+    federation.tables["bureau"] = federation.tables["bureau"][x < 0]
+    model = mivfl.train(federation.labels, "y", federation.tables, absent="score")
+    told = mivfl.shapes(model, "bureau").dropna(subset="bad_rate").sort_values("value")["bad_rate"]
+    assert told.tolist() == pytest.approx(
+        [y[(x < 0) & ((z > 0) == late)].mean() for late in (0, 1)], abs=0.03
+    )

@@ -33,6 +33,7 @@ def with_labels(kind):
     labels = {
         "words": federation.labels["y"],
         "classes": np.where(y, "a", random.choice(["b", "c"], 300)),
+        "counts": 1.0 * np.random.default_rng(1).poisson(0.5 + y),
         "amounts": 50 + 10 * y + random.normal(size=300),
     }
     federation.labels = federation.labels.assign(y=labels[kind], w=random.lognormal(size=300))
@@ -101,6 +102,7 @@ def test_another_label_in_a_held_out_row_changes_nothing_at_any_party(tmp_path, 
         ("classes", {}),
         ("pairs", {"label_epsilon": 4}),
         ("amounts", {"label_bounds": [45, 65]}),
+        ("counts", {"label_bounds": [0, 4], "link": "log"}),
     ],
 )
 def test_another_training_label_is_the_same_to_the_parties_as_a_small_shift_of_the_noise(
@@ -128,11 +130,10 @@ def test_another_training_label_is_the_same_to_the_parties_as_a_small_shift_of_t
     monkeypatch.setattr(noise, "lasting", lasting)
     shifts, recorded = {}, {}
     usual = view(federation)
-    state = usual.job.state  # the heaviest row, or else a validation row, which is learnt from too
-    precisions, row = (
-        dict(recorded),
-        int((state.scorecard.weights + state.training.is_validation / 1e6).argmax()),
-    )
+    state, precisions = usual.job.state, dict(recorded)
+    # The heaviest row, or else the validation row, which is learnt from too, with the lowest label.
+    order = [-state.scorecard.targets[:, 0], state.training.is_validation, state.scorecard.weights]
+    row = np.lexsort(order)[-1]
     other = changed(federation, usual.taught[row])
     for first in (True, False):  # the second release's sums depend on what the first's showed
         unshifted = view(other)
@@ -144,7 +145,7 @@ def test_another_training_label_is_the_same_to_the_parties_as_a_small_shift_of_t
     epsilon = usual.job.results().metrics["privacy"]["label_epsilon"]
     assert epsilon == settings.get("label_epsilon", 8)
     spent = sum(((a - b) ** 2).sum() for a, b in zip(means[0], means[-1], strict=True))
-    spent += amounts.SIZES * privacy.cost_of(epsilon) * (kind == "amounts")
+    spent += amounts.SIZES * privacy.cost_of(epsilon) * ("label_bounds" in settings)
     for (party, first), shift in shifts.items():
         # The second release's precision includes the first's, for the sums that it revises.
         revision = usual.openings[party, False].revision

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from mivfl_flwr.party.data.base import opted_out
 from mivfl_flwr.party.data.changes import broken_columns
 from mivfl_flwr.party.data.tables import Flaw, TableData
 from mivfl_flwr.party.data.watching import WatchedFile
-from mivfl_flwr.party.encoders.columns import Encoder
+from mivfl_flwr.party.encoders.columns import Encoder, input_type
 from mivfl_flwr.party.policy import Policy
 
 GivenRows = Sequence[Mapping[str, object]]
@@ -63,8 +64,10 @@ class FoundRows:
             places.setdefault(self.tables[id_], []).append(place)
         return places.items()
 
-    def encode(self, encoders: list[Encoder], ids: Sequence[str]) -> NDArray[np.float32]:
-        inputs = np.empty((len(ids), sum(encoder.width for encoder in encoders)), np.float32)
+    def encode(self, encoders: list[Encoder], ids: Sequence[str]) -> NDArray[Any]:
+        inputs = np.empty(
+            (len(ids), sum(encoder.width for encoder in encoders)), input_type(encoders)
+        )
         for table, places in self.by_table(ids):
             if isinstance(table, KeptTable):
                 table.require_sound(encoders)

@@ -35,6 +35,7 @@ from mivfl_flwr.party.encoders.columns import (
     count_levels,
     fit_categories,
     fit_numbers,
+    input_type,
     with_codes,
 )
 from mivfl_flwr.party.encoders.profiles import Profile
@@ -232,12 +233,11 @@ class TableData(PartyData[list[Encoder]]):
         """Return a column in these rows, as its encoder reads it."""
         return self._values(encoder, self._batch(ids))
 
-    def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[np.float32]:
+    def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[Any]:
         """Return the inputs (n, P) of these rows."""
         batch, width = self._batch(ids), sum(encoder.width for encoder in encoders)
         limits.check(self._table.name, "encoded values", len(ids) * width)
-        exact = any(encoder.bins and encoder.bins.exact for encoder in encoders)
-        inputs, start = np.empty((len(ids), width), float if exact else np.float32), 0
+        inputs, start = np.empty((len(ids), width), input_type(encoders)), 0
         for encoder in encoders:
             block = inputs[:, start : (start := start + encoder.width)]
             block[:] = encoder.encode(self._values(encoder, batch))

@@ -83,14 +83,13 @@ class Numeric(ColumnEncoder):
     convention: str | None = None  # the decimal mark or date order, for files that don't show it
     unit: str = ""  # the currency or "%" that training's cells had
     first_year: int | None = None  # of the hundred that a two-digit year names
-    decimals: int = MOST_DECIMALS  # to which training's values were written
+    decimals: int | None = None  # to which training's values were written
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64], special: Sequence[float] = ()) -> Self:
         numbers = np.where(np.isin(values, special), np.nan, values)
         finite = numbers[np.isfinite(numbers)]
-        exact = (d for d in range(MOST_DECIMALS) if np.allclose(finite.round(d), finite, 1e-13, 0))
-        decimals = next(exact, MOST_DECIMALS)
+        decimals = _decimals(finite)
         is_flag = bool(np.isin(finite, (0, 1)).all() and np.ptp(finite))
         low = np.quantile(finite, 0.01, method="higher")
         high = np.quantile(finite, 0.99, method="lower")
@@ -130,6 +129,12 @@ class Numeric(ColumnEncoder):
     @property
     def kind(self) -> Kind:
         return "date" if self.dates else "numeric"
+
+    @property
+    def places(self) -> int:
+        """The column's decimals. A model that did not keep them shows them in its knots."""
+        known = self.bins.knots if self.bins else np.empty(0)
+        return _decimals(known) if self.decimals is None else self.decimals
 
     @property
     def is_tick(self) -> bool:
@@ -278,6 +283,15 @@ def with_codes(numbers: NDArray[Any], codes: Sequence[float] | NDArray[Any]) -> 
             with np.errstate(over="ignore"):
                 wide = np.where(numbers.astype(np.float32) == np.float32(code), code, wide)
     return wide
+
+
+def input_type(encoders: Sequence[ColumnEncoder]) -> type[np.floating[Any]]:
+    return np.float64 if any(e.bins and e.bins.exact for e in encoders) else np.float32
+
+
+def _decimals(numbers: NDArray[np.float64]) -> int:
+    exact = (d for d in range(MOST_DECIMALS) if np.allclose(numbers.round(d), numbers, 1e-13, 0))
+    return next(exact, MOST_DECIMALS)
 
 
 def _unpadded(level: str) -> str:

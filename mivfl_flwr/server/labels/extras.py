@@ -52,6 +52,9 @@ class Extras:
             raise MIVFLError("The weights of the rows in play are all zero.")
         return np.asarray(weights / weights.mean())
 
+    def exposures_of(self, ids: Sequence[str]) -> NDArray[np.float64]:
+        return np.asarray(self.exposures)[self._ids.get_indexer(pd.Index(ids))]
+
     def groups(self, ids: Sequence[str]) -> dict[str, NDArray[Any]]:
         rows = self._ids.get_indexer(pd.Index(ids))
         return {name: groups[rows] for name, groups in self._groups.items()}

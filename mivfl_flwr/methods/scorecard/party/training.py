@@ -135,7 +135,10 @@ def _keep_label_sums(model: PartyModel, request: m.ScorecardRound, sums: Matrix)
     if request.family != "binary" or request.number:
         return
     if request.first:
-        model.label_sums = LabelSums(sums=sums[:, 0], noise=request.noise, mean=request.mean[0])
+        mean = request.mean[0]
+        model.label_sums = LabelSums(
+            sums=sums[:, 0], noise=request.noise, mean=mean, own_mean=request.own_mean or mean
+        )
     elif model.label_sums and request.revision is not None:
         model.label_sums.sums = model.label_sums.sums + request.revision[: len(sums), 0]
         model.label_sums.noise = request.noise

@@ -111,7 +111,7 @@ def _as_rates(state: State, books: Books, sizes: Sizes) -> None:
     target, training, fit = state.model.target, state.training, state.scorecard
     if not (bounds := state.model.settings.label_bounds) and not sizes.counts.any():
         raise MIVFLError(f"Too few amounts are above zero to be seen under noise. {_ADVICE}")
-    cap = bounds[1] if bounds else sizes.above(CAPPED / fit.reach**2)
+    cap = bounds[1] / training.exposure if bounds else sizes.above(CAPPED / fit.reach**2)
     if state.model.settings.exposure and training.weights is not None:
         fit.weights = training.weights[training.is_train].astype(float)
         fit.weights /= fit.weights.mean()

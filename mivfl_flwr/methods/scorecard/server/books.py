@@ -40,10 +40,14 @@ class Books:
         self.releases.append(Release(key.derive("name").secret[:8].hex(), cost, ids))
         return key
 
-    def mean(self, values: NDArray[Any], span: float) -> NDArray[np.float64]:
+    def mean(
+        self, values: NDArray[Any], span: float, held: NDArray[np.bool_] | None = None
+    ) -> NDArray[np.float64]:
         """Release the mean of the training rows' values (n, C), which one label moves by `span`."""
-        key = self.release(MOMENT * self.cost, None, "mean", digest(values), float(span))
-        return np.asarray(values.mean(0) + self.blur(span) * key.normal(values.shape[1]))
+        own = values if held is None else values[held]
+        key = self.release(MOMENT * self.cost, held, "mean", digest(own), float(span))
+        noise = self.blur(span) * len(values) / len(own) * key.normal(values.shape[1])
+        return np.asarray(own.mean(0) + noise)
 
     def blur(self, span: float) -> float:
         """Return the deviation of the noise on such a mean."""

@@ -146,8 +146,7 @@ def _weights(state: State) -> NDArray[np.float64]:
         pairs, classes = (len(np.unique(x, axis=0)) for x in (np.c_[targets, weights], targets))
         if pairs == classes:
             return np.ones(state.model.rows)
-    if not state.model.settings.exposure:  # which is known beforehand, as a column is
-        extras.refuse_telling(weights, training.targets[training.is_train])
+        extras.refuse_telling(weights, targets)
     capped = weights.astype(float).clip(max=HEAVIEST * weights.mean())
     return np.asarray(capped / capped.mean())
 
@@ -166,6 +165,10 @@ def _count_classes(state: State, books: Books) -> None:
         mean.clip(least, 1 - least),
     )
     fit.mean /= fit.mean.sum() if target.logits > 1 else 1
+    for party, held in training.among(training.is_train).held.items():
+        if target.logits == 1 and not held.all():  # without it, its bad rates would be everyone's
+            own = books.mean(fit.targets, fit.span, held).item() / fit.weights[held].mean()
+            fit.own_means[party] = min(max(own, least), 1 - least)
 
 
 def _turn(state: State) -> None:

@@ -134,6 +134,7 @@ class MaskedRounds(Stage[m.MaskedLogits]):
                 noise=noise.deviations(state, party),
                 revision=None if state.round else fit.revisions.get(party),
                 mean=fit.mean,
+                own_mean=fit.own_means.get(party),
                 curvature=(weights * links.curvatures(fit.family, expected)).mean(0),
                 dispersion=_dispersion(state, logits) * (fit.weights**2).mean(),
                 masking=summing.masking(party),
