@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from mivfl.cli import main as cli
 from mivfl_flwr.local import direct
@@ -21,6 +22,10 @@ RUNS = {
     "fast": (TABLES, ""),
     "paper": (TABLES, "--method=paper --suppression=adversarial --steps=5"),
     "scorecard": (TABLES, "--method=scorecard --cutoff-share=0.3"),
+    "paired": (
+        "--party=insurer=policies.csv",
+        "--labels=policies.csv --target=claims --method=scorecard --link=log --test-share=0.02",
+    ),
     "absent": (TABLES, "--absent=score --no-judge"),
     "classes": (TABLES, "--labels=outcomes.csv --target=grade --no-judge"),
     "amount": ("--party=bank=bank.csv", "--labels=outcomes.csv --target=loss --no-judge"),
@@ -62,6 +67,9 @@ def write_inputs():
     words = random.choice(["called", "wrote", "about", "the", "bill"], (len(labels), 3))
     notes = [" ".join([*own, *["overdue"] * int(n)]) for own, n in zip(words, late, strict=True)]
     labels[["id"]].assign(note=notes).to_csv("notes.csv", index=False)
+    age, miles = random.integers(-9, 10, size=(2, 2700))
+    policies = {"age": age, "miles": miles, "claims": random.poisson(np.exp(age * miles / 50))}
+    pd.DataFrame(policies).to_csv("policies.csv", index_label="id")
     Path("networks.py").write_text(NETWORKS)
 
 
