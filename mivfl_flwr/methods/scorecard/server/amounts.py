@@ -25,7 +25,7 @@ MOST_CUT, WIDEST = 0.2, 5  # bounds are bad if they cut more amounts, or span mo
 SKEWED = 1.0  # from which amounts are taken to multiply
 MOSTLY_ZERO = 0.3  # the share of zeros from which they are too
 CAPPED = 0.1  # the share of a Poisson model's positive amounts that lie above its cap
-CLIP, RESIDUAL_CLIP = 1.5, 1.25  # in deviations, and in mean sizes of a residual
+CLIP, RESIDUAL_CLIP = 1.5, 1.5  # in deviations, and in mean sizes of a residual
 _ADVICE = "Set label-bounds to the lowest and highest amount that you expect."
 
 
