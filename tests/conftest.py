@@ -57,6 +57,13 @@ def no_wait_for_the_disk(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda handle: None)
 
 
+@pytest.fixture(autouse=True)
+def parties_in_turn(request, monkeypatch):
+    """The tests keep every core busy, so forking for the parties would only add work."""
+    if not any(map(request.node.get_closest_marker, ("flower", "side_by_side"))):
+        monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
 @pytest.fixture
 def one_fold(monkeypatch):
     """Let the audit's attacker learn once from a short table, rather than from each sixth."""

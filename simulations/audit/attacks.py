@@ -19,7 +19,7 @@ from simulations.audit.sums import Sums, retrainings
 
 COORDINATOR = "coordinator"
 MOST_ATTACKERS = 2  # among the other parties, for each column
-PROBED = 240  # people, each of whom is added to one batch to see what that changes
+PROBED = 480  # people, each of whom is added to one batch to see what that changes
 FIRST_PROBED = 40  # after whom to give up, if nothing has changed
 
 

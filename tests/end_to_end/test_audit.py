@@ -102,7 +102,7 @@ def test_solving_the_sums_finds_a_rare_class_in_a_wide_table(tmp_path, command, 
     monkeypatch.setattr(Organisations, "_secrets", {"a": []})  # the columns take long
     monkeypatch.setattr("mivfl_flwr.crypto.keys.Key.normal", lambda _, *shape: np.zeros(shape))
     random = np.random.default_rng(0)
-    federation = Federation.of(np.arange(300) % 20 == 0, a=noise(random, 300, "x", 100))
+    federation = Federation.of(np.arange(300) % 20 == 0, a=noise(random, 300, "x", 125))
     labels = audited(command, tmp_path, federation, "--method=scorecard")["labels"]
     rare = labels["rare_class"]
     assert disclosure.warnings({"labels": labels})

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import QUICK_FLAGS, lenders, mivfl, read, same_output
 
+pytestmark = pytest.mark.side_by_side
+
 
 def test_train_writes_the_documented_files(trained):
     metrics = json.loads((trained.run / "metrics.json").read_text())

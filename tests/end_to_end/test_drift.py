@@ -168,6 +168,7 @@ def test_a_declared_code_is_no_amount_however_rare():
         )
 
 
+@pytest.mark.side_by_side
 def test_parties_side_by_side_give_the_result_of_one_process(tmp_path):
     random = np.random.default_rng(0)
     tables = {f"p{i}": noise(random, 200, f"x{i}", 2) for i in range(5)}
@@ -181,6 +182,7 @@ def test_parties_side_by_side_give_the_result_of_one_process(tmp_path):
 @pytest.mark.skipif(
     len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs two cores"
 )
+@pytest.mark.side_by_side
 def test_a_party_whose_process_dies_is_named(tmp_path):
     federation = lenders(100)
     clients = federation.clients(tmp_path)

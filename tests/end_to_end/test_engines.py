@@ -27,6 +27,8 @@ app(["train", *flags, *parties], standalone_mode=False)
 app(["explain", "run", "--out=later", *parties], standalone_mode=False)
 """
 
+pytestmark = pytest.mark.side_by_side
+
 
 def test_a_scorecard_trains_and_explains_without_torch(tmp_path):
     lenders(200).write(tmp_path)
