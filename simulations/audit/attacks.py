@@ -12,6 +12,7 @@ from mivfl_flwr.party.data.changes import FEWEST_CHECKED
 from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.encoders.columns import Encoder
+from mivfl_flwr.party.policy import Policy
 from simulations.audit import views
 from simulations.audit.inference import Attacked, Matrix, informed_guess
 from simulations.audit.recording import Recording, policy_of
@@ -19,7 +20,8 @@ from simulations.audit.sums import Sums, retrainings
 
 COORDINATOR = "coordinator"
 MOST_ATTACKERS = 2  # among the other parties, for each column
-PROBED = 480  # people, each of whom is added to one batch to see what that changes
+PROBED = 240  # people, each of whom is added to one batch to see what that changes
+BATCHES = 20  # among which that one is chosen
 FIRST_PROBED = 40  # after whom to give up, if nothing has changed
 
 
@@ -111,7 +113,8 @@ class Organisations:
         """Return, by column, what a party says of a batch with each one person added to it."""
         run, model = self.run, self.run.models[party]
         ids, policy = run.sample.ids_at(party), policy_of(run.files[party][1])
-        batch, places = ids[-FEWEST_CHECKED:], np.flatnonzero(run.sample.held[party])[:PROBED]
+        batch = self._telling_batch(party, ids, policy)
+        places = np.flatnonzero(run.sample.held[party])[:PROBED]
         said = {e.name: np.full((len(run.rows), 4), np.nan) for e in model.columns}
         for number, (place, id_) in enumerate(zip(places, ids, strict=False)):
             checks = checks_of(run.tables[party], model, [*batch, id_], policy)
@@ -123,6 +126,16 @@ class Organisations:
             if number == FIRST_PROBED and not any(np.nanstd(s, 0).any() for s in said.values()):
                 return {}  # nobody makes any difference
         return said
+
+    def _telling_batch(self, party: str, ids: list[str], policy: Policy) -> list[str]:
+        """An index that chance explains is told as zero. Find a batch for which few are."""
+        ends = range(len(ids), FEWEST_CHECKED - 1, -FEWEST_CHECKED)[: BATCHES * policy.drift]
+        if not (batches := [ids[end - FEWEST_CHECKED : end] for end in ends]):
+            return ids[-FEWEST_CHECKED:]
+        table, model = self.run.tables[party], self.run.models[party]
+        told = (checks_of(table, model, batch, policy).get("drift", ()) for batch in batches)
+        shown = np.array([[bool(found.stability) for found in own] for own in told])
+        return batches[int((shown / shown.sum(0).clip(1)).sum(1).argmax())]  # rare ones count more
 
     def _attack(
         self,

@@ -65,9 +65,9 @@ class Sums:
 
     def predictions(self) -> Matrix:
         """Guess the joint predictions, by which the later steps' sums differ from the first's."""
-        (opening, first), *later = self._steps(first=True)
+        (opening, first), *later = self._steps[0]
         count, own = self._columns_sums, self._prior - opening.mean
-        if (revision := (second := self._steps(first=False))[0][0].revision) is not None:
+        if (revision := (second := self._steps[1])[0][0].revision) is not None:
             first, later = first[:count] + revision, second
         moved = self._design.T @ (self._taught[:, None] * own)  # where the steps say nothing more
         if later:
@@ -113,11 +113,15 @@ class Sums:
         duals, _ = cg(system, (sums - gather(prior)).ravel(), rtol=1e-4, maxiter=20, M=guide)
         return np.asarray((prior + spread(duals))[self.run.rows])
 
-    def _steps(self, *, first: bool) -> list[tuple[m.ScorecardRound, Matrix]]:
-        model = self.run.models[self.party]
-        asked = queries_of(model, self._inputs[self._taught], first=first)
-        requests = (request for request, _ in self.run.tap.of(self.party, m.ScorecardRound))
-        return [(r, noisy_sums(r, model, asked)) for r in requests if r.first == first]
+    @cached_property
+    def _steps(self) -> list[list[tuple[m.ScorecardRound, Matrix]]]:
+        """Each release's requests, with their sums."""
+        model, steps = self.run.models[self.party], []
+        for first in (True, False):
+            asked = queries_of(model, self._inputs[self._taught], first=first)
+            requests = (request for request, _ in self.run.tap.of(self.party, m.ScorecardRound))
+            steps.append([(r, noisy_sums(r, model, asked)) for r in requests if r.first == first])
+        return steps
 
     @property
     def _opening(self) -> m.ScorecardRound:
@@ -131,7 +135,7 @@ class Sums:
     @cached_property
     def _releases(self) -> tuple[Matrix, Matrix, Matrix]:
         """Put both releases side by side: A, the noisy Aᵀy, and the noise's deviation (Q, 1)."""
-        (opening, first), (request, second) = (self._steps(first=f)[0] for f in (True, False))
+        (opening, first), (request, second) = (steps[0] for steps in self._steps)
         early, late = (self._matrix(first=f) for f in (True, False))
         first = first + early[self._taught].sum(0)[:, None] * opening.mean
         second = second + late[self._taught].T @ self._prior[self._taught]
