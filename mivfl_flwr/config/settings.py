@@ -243,13 +243,18 @@ class Settings(Choices):
             raise MIVFLError("Write costs as MISS,FALSE_ALARM, both above zero, such as 5,1.")
         if self.score and (len(self.score) != 3 or min(self.score[1:]) <= 0):
             raise MIVFLError("Write score as POINTS,ODDS,DOUBLE, such as 600,50,20.")
-        if (self.link or self.exposure) and self.task not in (None, "regression"):
+        if self.asked_link and self.task not in (None, "regression"):
             raise MIVFLError("link and exposure are for amounts, and task says classes.")
 
     @property
     def decides(self) -> bool:
         """Whether a cut-off is asked for."""
         return bool(self.cutoff or self.cutoff_share or self.costs)
+
+    @property
+    def asked_link(self) -> Link | None:
+        """The link, unless it is left to the labels. An exposure implies the logarithm."""
+        return self.link or ("log" if self.exposure else None)
 
     @property
     def secret_file(self) -> Path:

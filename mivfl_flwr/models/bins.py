@@ -98,6 +98,11 @@ class Bins(Record):
     def points(self) -> int:
         return len(self.knots) + len(self.codes) + self.flags_missing
 
+    @property
+    def sums(self) -> int:
+        """How many sums a scorecard's party gets for this term."""
+        return self.points if self.mix is None else int(self.mix.shape[1])
+
     def positions(self, numbers: Numbers) -> Numbers:
         """Place cells (n,), where NaN is missing. Beyond the outer knots a term is flat.
 

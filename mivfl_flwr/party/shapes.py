@@ -97,9 +97,8 @@ def _bands(curve: Curve, by_point: NDArray[Any]) -> list[str]:
 def _evidence(model: PartyModel, place: int) -> pd.DataFrame:
     if not (kept := model.label_sums):
         return pd.DataFrame()
-    sizes = [bins.points if bins.mix is None else bins.mix.shape[1] for bins in model.bins]
-    own = slice(sum(sizes[:place]), sum(sizes[: place + 1]))
-    bins = model.bins[place]
+    bins, first = model.bins[place], sum(bins.sums for bins in model.bins[:place])
+    own = slice(first, first + bins.sums)
     shift = model.rows * bins.shares * (kept.mean - kept.own_mean)  # to sums of y - own_mean
     sums = kept.sums[own] + (shift if bins.mix is None else shift @ bins.mix / MIX_SCALE)
     found = evidence.by_band(bins, model.rows, sums, kept.noise[own], kept.own_mean)

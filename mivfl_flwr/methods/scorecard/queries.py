@@ -45,7 +45,7 @@ class Queries:
         ]
         self._unmix = sparse.csr_array(sparse.block_diag(inverses)) / MIX_SCALE
         self.binned = self._unmix.shape[1]  # the sums before the screen's
-        self.sizes = [m.shape[1] for m in self._mixes] + [math.comb(len(terms), 2)] * screens
+        self.sizes = [bins.sums for bins in terms] + [math.comb(len(terms), 2)] * screens
 
     @cached_property
     def factors(self) -> tuple[sparse.csr_array, sparse.csr_array]:

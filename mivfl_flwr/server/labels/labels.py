@@ -50,7 +50,7 @@ class Labels:
         reading: Reading | None = None,
     ) -> None:
         target = str(target)
-        if settings.link or settings.exposure:
+        if settings.asked_link:
             settings = settings.model_copy(update={"task": "regression"})
         table = Table.read(source, reading or Reading(), id_column)
         ids = table.ids(id_column)
@@ -83,7 +83,7 @@ class Labels:
         self.extras = Extras(table, ids, known, settings)
         if settings.exposure:
             values = values / np.asarray(self.extras.exposures)[known]
-        if (settings.link or (settings.exposure and "log")) == "log" and values.min() < 0:
+        if settings.asked_link == "log" and values.min() < 0:
             raise MIVFLError(f"{self._where} has negative amounts, so set link to identity.")
         self._by_id = dict(zip(np.array(ids, object)[known], values, strict=True))
         self.rows, self.modified = len(ids), modified(source)

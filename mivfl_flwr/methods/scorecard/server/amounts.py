@@ -36,7 +36,7 @@ def scale(state: State, books: Books) -> None:
     exposed = amounts * training.weights[training.is_train, None] if settings.exposure else amounts  # type: ignore[index]
     cost = SIZES * books.cost
     sizes = Sizes.of(exposed[:, 0], cost, books.release(cost, None, "sizes", settings.exposure))
-    target.link = settings.link or ("log" if settings.exposure or _multiply(sizes) else "identity")
+    target.link = settings.asked_link or ("log" if _multiply(sizes) else "identity")
     if target.link == "log" and (sizes.zeros or settings.exposure):
         fit.family = "poisson"
         _as_rates(state, books, sizes)
