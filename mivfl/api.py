@@ -24,7 +24,7 @@ from mivfl_flwr.io.storage import DRAFT
 from mivfl_flwr.io.tables.frames import require_same_order
 from mivfl_flwr.local import side_by_side
 from mivfl_flwr.own_parts import Body, HeadNetwork, MaskSampler
-from mivfl_flwr.party.client import simulated_party
+from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.report.views import Views
 from mivfl_flwr.server.job import Job

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,14 @@ from loky.backend import get_context
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.errors import PartyError
 from mivfl_flwr.io import folders
-from mivfl_flwr.party.client import PartyClient, simulated_party
+from mivfl_flwr.party.responder import Responder, simulated_party
 from mivfl_flwr.progress import OnProgress
-from mivfl_flwr.protocol.transport import CONFIG
+from mivfl_flwr.protocol.messages import CONFIG, Answer, Instruction
 from mivfl_flwr.records import Packet, from_bytes, to_bytes
 from mivfl_flwr.server.job import Exchange, Job
 
 
-def direct(clients: Mapping[str, PartyClient]) -> Exchange:
+def direct(clients: Mapping[str, Responder]) -> Exchange:
     """Reach parties by calling them. Copies stand in for the wire, so no memory is shared."""
 
     def exchange(packets: dict[str, Packet]) -> dict[str, Packet]:
@@ -38,7 +39,7 @@ def direct(clients: Mapping[str, PartyClient]) -> Exchange:
 
 
 @contextmanager
-def side_by_side(clients: Mapping[str, PartyClient], *, long: bool = True) -> Iterator[Exchange]:
+def side_by_side(clients: Mapping[str, Responder], *, long: bool = True) -> Iterator[Exchange]:
     """Reach parties in processes of their own, so that they work at once. Results are the same.
 
     A fork starts at once. Where none is safe, a `long` job pays the seconds of new interpreters.
@@ -49,6 +50,10 @@ def side_by_side(clients: Mapping[str, PartyClient], *, long: bool = True) -> It
     if min(cores, count) == 1 or multiprocessing.current_process().daemon or not (forks or long):
         yield direct(clients)
         return
+    if forks:  # or each fork would import and build the same
+        import_module("mivfl_flwr.party.data.opening")
+        for record in (Instruction, Answer):
+            record.model_rebuild()
     with ExitStack() as stack:
         pipes: list[Connection] = []
         for _ in range(count):
@@ -64,7 +69,7 @@ def _can_fork() -> bool:
 
 @contextmanager
 def _worker(
-    clients: Mapping[str, PartyClient], others: list[Connection] | None
+    clients: Mapping[str, Responder], others: list[Connection] | None
 ) -> Iterator[Connection]:
     """Fork, given the `others` that the fork must close. loky needs no guard in a user's script."""
     context: Any = get_context("loky") if others is None else multiprocessing.get_context("fork")
@@ -82,7 +87,7 @@ def _worker(
         ours.close()
 
 
-def _serve(clients: Mapping[str, PartyClient], pipe: Connection, unused: list[Connection]) -> None:
+def _serve(clients: Mapping[str, Responder], pipe: Connection, unused: list[Connection]) -> None:
     """Answer until the job's process closes the pipe, or dies."""
     for other in unused:
         other.close()
@@ -119,6 +124,7 @@ def run(job: Job, config: RunConfig, folder: Path, report: OnProgress | None) ->
     clients = {
         party: simulated_party(party, file, home, config.file(party)) for party, file in files
     }
+    job.stream_to(folder)
     with side_by_side(clients, long=job.contents == folders.RUN) as exchange:
         job.run(exchange, report)
     job.write(folder)

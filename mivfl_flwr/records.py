@@ -5,6 +5,7 @@ the position of its data in the packet. Messages, checkpoints and saved models a
 this form, so nothing is ever pickled.
 """
 
+import inspect
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     SerializationInfo,
@@ -52,6 +54,13 @@ class Record(BaseModel):
     model_config = ConfigDict(
         extra="forbid", hide_input_in_errors=True, defer_build=True, cache_strings="keys"
     )
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Make an empty default anew for each record. pydantic's deep copy takes far longer."""
+        super().__init_subclass__(**options)
+        for name in inspect.get_annotations(cls):
+            if type(default := vars(cls).get(name)) in (list, dict) and not default:
+                setattr(cls, name, Field(default_factory=type(default)))
 
     def pack(self) -> Packet:
         """Serialise this record."""

@@ -22,12 +22,14 @@ def main(grid: Grid, context: Context) -> None:
     """Train or explain."""
     config = RunConfig.read(context.run_config)
     job, out = job_for(config), config.destination(context.run_id).resolve()
-    if config.is_simulated:
+    if config.is_simulated or config.scores:
         # Simulated parties keep their state in this same draft, which they find by the run's ID.
-        strategy = MIVFLStrategy._for_job(job, config.wait or SIMULATED_WAIT)
+        wait = config.wait or (SIMULATED_WAIT if config.is_simulated else None)
+        strategy = MIVFLStrategy._for_job(job, wait)
         with folders.drafted(
             out, job.contents, overwrite=config.overwrite, token=context.run_id
         ) as draft:
+            job.stream_to(draft)
             result = strategy.start(grid, timeout=config.timeout)
             job.write(draft)
     else:

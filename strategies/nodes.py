@@ -99,7 +99,7 @@ class NodeRegistry:
         self, node: int, scalars: Mapping[str, Any], packet: Packet | None = None
     ) -> str | None:
         """Return the party that a node says it is, if that is one of ours."""
-        name, version = scalars.get(transport.PARTY_KEY), scalars.get(transport.PROTOCOL_KEY)
+        name, version = scalars.get(m.PARTY_KEY), scalars.get(m.PROTOCOL_KEY)
         if name in self.parties:
             if version != m.PROTOCOL:
                 raise PartyError(

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 
 from mivfl_flwr.config.settings import DEFAULT_WAIT
 from mivfl_flwr.errors import PartyError
+from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol import transport
 from mivfl_flwr.protocol.messages import Answer
 from mivfl_flwr.records import Packet
@@ -93,7 +94,7 @@ class StepSender:
                 pending.discard(reply.metadata.reply_to_message_id)
                 if missing and reply.has_content():
                     _, scalars = transport.from_content(transport.REPLY, reply.content)
-                    missing.discard(str(scalars.get(transport.PARTY_KEY)))
+                    missing.discard(str(scalars.get(m.PARTY_KEY)))
             now = time.monotonic()
             if calling and not missing:
                 deadline = min(deadline, now + STRAGGLERS)
@@ -130,7 +131,7 @@ class StepSender:
         kind = (
             MessageType.TRAIN if node in self.registry.older else f"{category}.{transport.ACTION}"
         )
-        content = transport.to_content(transport.REQUEST, packet, transport.CONFIG)
+        content = transport.to_content(transport.REQUEST, packet, m.CONFIG)
         return Message(content, node, kind, group_id=group)
 
     def _open(self, party: str, reply: Message | None) -> None:

@@ -13,7 +13,7 @@ from mivfl_flwr import PartyClient, Settings
 from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.protocol.transport import CONFIG
+from mivfl_flwr.protocol.messages import CONFIG
 from mivfl_flwr.server.pipelines import Explaining, Training
 from simulations.engines.offline import offline_environment
 

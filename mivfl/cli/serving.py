@@ -15,8 +15,8 @@ from mivfl_flwr.io import folders
 
 if TYPE_CHECKING:
     from mivfl_flwr.config.files import FileOptions
-    from mivfl_flwr.party.client import PartyClient
     from mivfl_flwr.party.live import LiveClient
+    from mivfl_flwr.party.responder import Responder
     from mivfl_flwr.serving.hosting import Address
 
 logger = logging.getLogger("mivfl_flwr.serving")
@@ -165,13 +165,13 @@ def _state_dirs(flags: list[str] | None, parties: list[str]) -> dict[str, Path]:
 
 
 def _own_party(name: str, source: str | Path, home: Path, options: "FileOptions") -> "LiveClient":
-    from mivfl_flwr.party.client import PartyClient
     from mivfl_flwr.party.policy import SIMULATED
+    from mivfl_flwr.party.responder import Responder
 
     if not home.is_dir():
         remedy = f"Give the one that it trained with, as --state-dir {name}=DIR."
         raise PartyError(name, f"There is no state folder {home}. {remedy}")
-    client = PartyClient(
+    client = Responder(
         name,
         source,
         home,
@@ -184,7 +184,7 @@ def _own_party(name: str, source: str | Path, home: Path, options: "FileOptions"
     return _checked(client, options.policy)
 
 
-def _checked(client: "PartyClient", policy_file: str | Path | None) -> "LiveClient":
+def _checked(client: "Responder", policy_file: str | Path | None) -> "LiveClient":
     from mivfl_flwr.party.live import LiveClient
 
     live = LiveClient(client, Path(policy_file) if policy_file else None)

@@ -5,11 +5,15 @@ subtracts the same, modulo 2⁶⁴ (Bonawitz et al., 2017). Nothing recovers the
 that drops out, so there is no sum without it.
 """
 
+import hmac
+import json
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from nacl import bindings as sodium
 from numpy.typing import NDArray
 
 from mivfl_flwr.crypto.keys import Key
@@ -36,9 +40,11 @@ def mask(values: NDArray[np.int64], party: str, pairs: Mapping[str, Key], *use: 
 
     All must name the same `use`, and no party may name it again for other values.
     """
-    masked = values.astype(np.uint64)
+    masked, purpose = values.astype(np.uint64), json.dumps(["mask", *use]).encode()
     for other, pair in pairs.items():
-        stream = pair.derive("mask", *use).uniform(*values.shape)
+        seed = hmac.digest(pair.secret, purpose, "sha256")
+        chacha = sodium.randombytes_buf_deterministic(masked.nbytes, seed)
+        stream = np.frombuffer(chacha, "<u8").reshape(masked.shape)
         masked = masked + stream if party < other else masked - stream
     return masked
 
@@ -52,4 +58,4 @@ def total(terms: Iterable[Masked]) -> NDArray[np.int64]:
     >>> total([ours, theirs]).tolist()
     [6, -5]
     """
-    return np.asarray(np.sum([*terms], axis=0, dtype=np.uint64)).astype(np.int64)
+    return reduce(np.add, terms).astype(np.int64)

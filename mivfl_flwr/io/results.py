@@ -1,10 +1,10 @@
 """The tables and metrics that a run ends with."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -25,8 +25,7 @@ FILES = {
     "outcomes": "outcomes.csv",
     "changes": "changes.csv",
 }
-
-
+BY_ID = ("predictions", "explanations", "selected_predictions", "notices")  # which come in parts
 FLAGS = {"true": True, "false": False}
 
 
@@ -78,20 +77,32 @@ class Results:
             overlaps["kept"] = overlaps["kept"] == "True"
         return cls(metrics, **tables)
 
-    def write(self, folder: Path) -> None:
-        """Write one file for each table, and the metrics as JSON."""
+    @classmethod
+    def joined(cls, parts: Sequence["Results"]) -> "Results":
+        """Put the lines of a batch's parts end to end. All else is the last part's."""
+        last: Any = parts[-1]
+        names = [name for name in BY_ID if getattr(last, name) is not None and len(parts) > 1]
+        tables = {n: pd.concat([getattr(p, n) for p in parts], ignore_index=True) for n in names}
+        return cast(Results, replace(last, **tables))
+
+    def write(self, folder: Path, before: Mapping[str, int] | None = None) -> dict[str, int]:
+        """Write one file for each table, and the metrics as JSON. Return the counts of lines.
+
+        Given the counts of the parts `before`, this is a further part, whose lines follow theirs.
+        """
         for name, file in FILES.items():
             if (table := getattr(self, name)) is not None and len(table.columns):
                 if "flagged" in table:
                     table = table.assign(flagged=table["flagged"].astype("string").str.lower())
-                write_csv(table, folder / file)
+                write_csv(table, folder / file, append=bool(before) and name in BY_ID)
         # By these counts, a file that was cut between two lines is told from a whole one.
-        lines = {"predictions": len(self.predictions), "explanations": len(self.explanations)}
+        lines = {name: len(getattr(self, name)) + (before or {}).get(name, 0) for name in BY_ID[:2]}
         text = json.dumps(self.metrics | {"lines": lines}, indent=2, allow_nan=False) + "\n"
         if self.metrics["action"] != "train":
             (folder / "summary.json").write_text(text)
         if "test" in self.metrics:
             (folder / "metrics.json").write_text(text)
+        return lines
 
 
 def read_metrics(run: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Where a table comes from. This module is light: every step of a party imports it."""
 
+import os
 import stat
 import time
 from collections.abc import Iterator, Mapping
@@ -40,11 +41,13 @@ def modified(source: Source | None) -> str | None:
 
 def version_of(source: object) -> tuple[Any, ...]:
     """Return what changes when a file is replaced, even by one with the same date."""
-    path = Path(source) if isinstance(source, str) else source
-    if not isinstance(path, Path) or not path.exists():
+    if not isinstance(source, str | Path):
         return ()
-    status = path.stat()
-    parts = modified(path) if stat.S_ISDIR(status.st_mode) else None
+    try:
+        status = os.stat(source)  # noqa: PTH116  (each live request asks, and a Path is slow to make)
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    parts = modified(source) if stat.S_ISDIR(status.st_mode) else None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, parts
 
 

@@ -81,7 +81,7 @@ def log_odds(logits: Matrix, classes: NDArray[Any]) -> Matrix:
 
 
 def sigmoid(logits: Matrix) -> Matrix:
-    return np.asarray(1 / (1 + np.exp(-logits.clip(-80))))
+    return np.asarray(1 / (1 + np.exp(-np.maximum(logits, -80))))
 
 
 def softmax(logits: Matrix, axis: int) -> Matrix:

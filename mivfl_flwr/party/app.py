@@ -12,16 +12,17 @@ from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.config.settings import DEFAULT_ID
 from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io import folders
-from mivfl_flwr.party.client import PartyClient, simulated_party
+from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.handlers import add_party
 from mivfl_flwr.party.policy import Policy
+from mivfl_flwr.party.responder import Responder, simulated_party
 from mivfl_flwr.workers import ray_worker
 
 DATASET = "data-"  # followed by a data set's name, as a key of the node config
 SAFEGUARDS = ("policy", "sketch-key")
 
 
-def party_of(context: Context) -> PartyClient | None:
+def party_of(context: Context) -> Responder | None:
     """Real nodes often have a `partition-id` too, so a simulation is known by its Ray actor."""
     simulated = "data" not in context.node_config and ray_worker() is not None
     return _simulated(context) if simulated else deployed_party(context.node_config)
@@ -66,7 +67,7 @@ def _refuse_slips(node: dict[str, str]) -> None:
             raise MIVFLError(f"{key!r} is not an option. Did you mean {near[0]!r}?")
 
 
-def _simulated(context: Context) -> PartyClient | None:
+def _simulated(context: Context) -> Responder | None:
     """Play the party whose place in the run config is this node's partition, if any."""
     config = RunConfig.read(context.run_config)
     names = config.party_names()

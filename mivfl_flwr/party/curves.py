@@ -32,10 +32,15 @@ class Curve:
     shares: NDArray[np.float64]
     effects: NDArray[np.float64]  # (lines, C)
 
-    def places(self, inputs: NDArray[Any], rows: Any = slice(None)) -> NDArray[np.float64]:
-        """Return the line of some rows of (n, P), with a fraction between two knots."""
-        encoder, own = self.encoder, inputs[rows, self.inputs].astype(float)
-        unknown = len(self.kinds) - 1 if isinstance(encoder, Numeric) else len(encoder.levels)
+    @property
+    def unknown(self) -> int:
+        """The line of a cell that fits no other."""
+        encoder = self.encoder
+        return len(self.kinds) - 1 if isinstance(encoder, Numeric) else len(encoder.levels)
+
+    def places(self, inputs: NDArray[Any]) -> NDArray[np.float64]:
+        """Return the line of each row of (n, P), with a fraction between two knots."""
+        encoder, own, unknown = self.encoder, inputs[:, self.inputs].astype(float), self.unknown
         if encoder.bins:
             return np.where(own[:, 0] == UNKNOWN, unknown, own[:, 0])
         if isinstance(encoder, Categorical):

@@ -19,11 +19,11 @@ logger = logging.getLogger(__name__)
 
 
 def checks_of(
-    data: "PartyData[Any]", model: PartyModel, ids: list[str], policy: Policy
+    data: "PartyData[Any]", model: PartyModel, ids: list[str], policy: Policy, *, drift: bool = True
 ) -> dict[str, Any]:
     """Return a reply's notes and drift. Cells that cannot be read are an error in any batch."""
     notes = data.notes(model.encoders, ids)
-    if not model.columns:
+    if not (model.columns and drift):
         return {"notes": notes}
     checked = list(dict.fromkeys(ids[:: 1 + len(ids) // MOST_CHECKED]))
     if len(checked) < FEWEST_CHECKED:

@@ -6,12 +6,12 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from mivfl_flwr.errors import MIVFLError, PartyError
-from mivfl_flwr.party.client import PartyClient, failure_of
+from mivfl_flwr.party.responder import Responder, failure_of
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol import transport
 
 
-def add_party(app: ClientApp, party_fn: Callable[[Context], PartyClient | None]) -> None:
+def add_party(app: ClientApp, party_fn: Callable[[Context], Responder | None]) -> None:
     """Register handlers for MI-VFL's messages, beside the app's own and inside its mods.
 
     `party_fn` is called for each message. It returns the node's party, or None on a node
@@ -42,5 +42,5 @@ def add_party(app: ClientApp, party_fn: Callable[[Context], PartyClient | None])
 
 def _refusal(message: Message, party: str, reply: m.Reply) -> Message:
     packet = m.Answer(party=party, step=-1, reply=reply).pack()
-    scalars = {**transport.CONFIG, transport.PARTY_KEY: party}
+    scalars = {**m.CONFIG, m.PARTY_KEY: party}
     return Message(transport.to_content(transport.REPLY, packet, scalars), reply_to=message)

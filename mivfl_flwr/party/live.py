@@ -17,14 +17,14 @@ import numpy as np
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import version_of
 from mivfl_flwr.party.batches import Batch
-from mivfl_flwr.party.client import PartyClient
 from mivfl_flwr.party.data.changes import FEWEST_CHECKED
-from mivfl_flwr.party.data.live import GivenRows, LiveTable
+from mivfl_flwr.party.data.live import MOST_MODELS, GivenRows, LiveTable
 from mivfl_flwr.party.disclosure import log_at
 from mivfl_flwr.party.drift import checks_of
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.party import Party
 from mivfl_flwr.party.policy import Policy, refuse
+from mivfl_flwr.party.responder import Responder
 from mivfl_flwr.party.scoring import Scoring
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
@@ -33,7 +33,6 @@ from mivfl_flwr.records import Packet
 logger = logging.getLogger(__name__)
 
 MOST_IDS = 1000  # in one request
-MOST_MODELS = 4  # that are kept warm
 # No message says that a request is over, so the oldest are forgotten.
 MOST_OPEN, OPEN_SECONDS = 512, 120
 
@@ -42,6 +41,7 @@ MOST_OPEN, OPEN_SECONDS = 512, 120
 class WarmModel:
     state: PartyState
     scoring: Scoring
+    terms: m.Terms
 
     @property
     def model(self) -> PartyModel:
@@ -103,7 +103,7 @@ class LiveParty(Party):
         saved = {name: PartyState(self.state_dir, name, self.name).saved_at() for name in names}
         if finished := [(date, name) for name, date in saved.items() if date]:
             with suppress(MIVFLError):  # the coordinator may want another, and hears if not
-                self.table.prepare(self._warmed(max(finished)[1]).model.columns)
+                self.table.prepare(self._warmed(max(finished)[1]).scoring.encoders)
 
     def _follow_policy(self) -> None:
         if not self.policy_file or self._policy_version == (now := version_of(self.policy_file)):
@@ -127,7 +127,7 @@ class LiveParty(Party):
             model = self._model(state)
             if model.kind != "a table":
                 raise MIVFLError(f"Live scoring is for tables, and its model reads {model.kind}.")
-            warm = WarmModel(state, self._scoring(model))
+            warm = WarmModel(state, self._scoring(model), self._terms())
         if warm.scoring.texts is not texts:
             warm = replace(warm, scoring=replace(warm.scoring, texts=texts))
         self._warm = dict([*self._warm.items(), (name, warm)][-MOST_MODELS:])
@@ -158,25 +158,24 @@ class LiveParty(Party):
 
     def _probe(self, warm: WarmModel) -> None:
         """Read the model's columns, and write to its records if a request would."""
-        self.table.prepare(warm.model.columns)
+        self.table.prepare(warm.scoring.encoders)
         if (warm.model.keyring and not self.simulated) or self.policy.max_scored is not None:
             warm.state.check_records()
 
     def _points(self, request: m.GetPoints, opened: OpenRequest) -> m.Points:
         """Score whichever of the IDs it holds, in the exchange that names them."""
-        held = np.array([*map(set(opened.batch.ids).__contains__, request.ids)], bool)
-        request.masking = m.Masking(
-            nonce=request.masking.nonce, rows=len(held), places=np.flatnonzero(held)
-        )
-        reply = self._score(request, opened, [*compress(request.ids, held)])
+        marks = [*map(set(opened.batch.ids).__contains__, request.ids)]
+        held, model, masking = np.array(marks, bool), opened.warm.model, request.masking
+        masking.rows, masking.places = len(held), None if all(marks) else np.flatnonzero(held)
+        reply = self._score(request, opened, [*compress(request.ids, marks)])
         assert isinstance(reply, m.Points)
-        model = opened.warm.model
-        if not (model.partial or held.all()):
+        if not (model.partial or all(marks)):
             # A sum without this party would give the others' points away.
-            spoiler = model.keys.own_key.derive("lacked", request.masking.nonce)
+            spoiler = model.keys.own_key.derive("lacked", masking.nonce)
             reply.masked[~held] += spoiler.uniform(*reply.masked.shape)[~held]
         self._check_mask(request, reply, opened.warm.state)
-        return reply.model_copy(update={"held": held, "terms": self._terms()})
+        reply.held, reply.terms = held, opened.warm.terms
+        return reply
 
     def _score(self, request: m.ExplainingRequest, opened: OpenRequest, ids: list[str]) -> m.Reply:
         first = isinstance(request, m.GetOutputs | m.GetPoints)
@@ -184,7 +183,7 @@ class LiveParty(Party):
             raise MIVFLError("It scores the rows of a request once, and then gives reasons.")
         if first:
             self.policy.admit_rows(len(set(ids)), "serve")
-            opened.batch = Batch(ids=ids, inputs=opened.batch.of(ids))
+            opened.batch.inputs, opened.batch.ids = opened.batch.of(ids), ids
             self._count(opened.warm.state, ids)
             opened.scored = True
         reply = opened.warm.scoring.answer(request, opened.batch.of(ids))
@@ -198,12 +197,12 @@ class LiveParty(Party):
             self._open.popitem(last=False)
 
 
-class LiveClient(PartyClient):
-    """The same party as a `PartyClient`, with its policy and log, for threads that score live."""
+class LiveClient(Responder):
+    """The same party as a `Responder`, with its policy and log, for threads that score live."""
 
     _party: LiveParty
 
-    def __init__(self, client: PartyClient, policy_file: Path | None = None) -> None:
+    def __init__(self, client: Responder, policy_file: Path | None = None) -> None:
         party = client._party
         same = {f.name: getattr(party, f.name) for f in fields(party) if f.init}
         self._party = LiveParty(**same, policy_file=policy_file)

@@ -1,5 +1,6 @@
 """A party's share of a model."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.storage import Stored
 from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.models.pairs import Pair
+from mivfl_flwr.models.terms import Terms
 from mivfl_flwr.party.encoders.columns import Encoder
 from mivfl_flwr.party.encoders.patches import Patches
 from mivfl_flwr.party.encoders.vocabulary import Vocabulary
 from mivfl_flwr.party.keyring import Keyring
+from mivfl_flwr.protocol.messages import ALL
 from mivfl_flwr.records import Array, Record, Weights
 
 
@@ -91,6 +94,14 @@ class PartyModel(Stored):
         if isinstance(self.encoders, list):
             return "a table"
         return "images" if isinstance(self.encoders, Patches) else "texts"
+
+    def terms(self) -> Terms:
+        """Return a scorecard's terms as they now stand."""
+        return Terms(self.bins, self.pairs, self.networks[ALL]["points"], self.muted)
+
+    @cached_property
+    def finished_terms(self) -> Terms:
+        return self.terms()
 
     def by_term(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Cut a scorecard's values (P, ...) into those of each column, and then of each pair."""

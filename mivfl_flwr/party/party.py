@@ -7,8 +7,11 @@ imported only by the steps that use them.
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from mivfl_flwr.config.locations import is_url
 from mivfl_flwr.config.reading import Reading, option
@@ -117,8 +120,9 @@ class Party:
         """Return the date of a data set's file."""
         return modified(self.sources.get(dataset))
 
+    @cached_property
     def options(self) -> int:
-        """Return a digest of how the party reads its tables."""
+        """A digest of how the party reads its tables."""
         reading = self.reading.model_dump_json(exclude_defaults=True)
         return derive(self.id_column or "", reading)
 
@@ -140,15 +144,14 @@ class Party:
         ) not in self._tables:
             data = open_data(self.sources[name], self.id_column, self.reading, self.policy)
             self._tables = {key: data}
+            _release_memory()
         return self._tables[key].before(instruction.dates())
 
     def _close_file(self, instruction: m.Instruction) -> None:
         """Free a table that came from a file. Reading it again costs only time."""
-        import pyarrow as pa
-
         if self.modified(instruction.dataset):
             self._tables = {}
-            pa.default_memory_pool().release_unused()
+            _release_memory()
 
     def _model(self, state: PartyState) -> PartyModel:
         model = state.model()
@@ -164,10 +167,8 @@ class Party:
         if request.action == "explain":
             self._model(state)  # refuse before the rows are read
         data = self._data(instruction)
-        ids = data.ids()
         welcome = m.Welcome(
-            rows=len(ids),
-            id_shape=commonest_shape(ids),
+            rows=len(data),
             format=data.format,
             notes=data.table_notes,
             worded=data.kind == "a table",
@@ -182,11 +183,12 @@ class Party:
         if request.masks:
             welcome.public_key = self._agreement(instruction.model, request.seed).public_key()
         if request.blinded is None:
-            welcome.ids = ids
+            welcome.plain = data.keys[:, None].view(np.uint8)
         else:
             key = Key(secrets.token_bytes(KEY_BYTES))
+            welcome.id_shape = commonest_shape(map(bytes.decode, data.keys))
             welcome.reblinded = _reblind(request.blinded, key)
-            welcome.blinded = matching.shuffled(matching.blind([id_.encode() for id_ in ids], key))
+            welcome.blinded = matching.shuffled(matching.blind(data.keys.tolist(), key))
         return welcome
 
     def _check_names(self, has: Callable[[str], bool]) -> None:
@@ -212,7 +214,7 @@ class Party:
 
     def _rules(self) -> int:
         """Return a number that changes with the party's options and policy."""
-        return derive(self.options(), self.policy.digest())
+        return derive(self.options, self.policy.digest())
 
     def _prepare(
         self, instruction: m.Instruction, request: m.Prepare, state: PartyState
@@ -257,9 +259,11 @@ class Party:
                 raise MIVFLError("It no longer has the rows that it scored. Run again.")
             if (data := self._data(instruction)).kind != model.kind:
                 raise MIVFLError(f"Its model reads {model.kind}, but it now has {data.kind}.")
-            if first and not saving:  # training has made its notes
-                checks = checks_of(data, model, request.ids, self.policy)
+            if is_part := getattr(request, "is_part", False):
+                data.expect_parts()
             inputs = data.encode(scoring.encoders, request.ids)
+            if first and not saving:  # training has made its notes
+                checks = checks_of(data, model, request.ids, self.policy, drift=not is_part)
             batch = Batch(ids=request.ids, inputs=inputs, rules=rules)
             self._count(state, request.ids)
             more = isinstance(request, m.GetOutputs) or (
@@ -314,3 +318,10 @@ def _reblind(points: matching.Points, key: Key) -> matching.Points:
         return matching.reblind(points, key)
     except ValueError as error:
         raise MIVFLError(f"The blinded items that it got cannot be used: {error}.") from None
+
+
+def _release_memory() -> None:
+    """Arrow keeps what it has freed, though the next to need memory is NumPy or another party."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()

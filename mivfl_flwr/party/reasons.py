@@ -22,11 +22,11 @@ def by_slot(points: Points, slots: list[int]) -> Points:
 
 def largest(points: Points, sizes: Points, most: int, least: int) -> m.Reasons:
     """Name each row's `most` largest of the slots (n, S) whose size is `least` or more."""
-    count = sizes.shape[1]  # sorting numbers that hold their slots is quicker than `argsort`
-    lowered, slots = np.divmod(np.sort(np.arange(count) - count * sizes, 1)[:, :most], count)
-    named = -lowered >= least
-    own = points[np.arange(len(points))[:, None], slots] * named[..., None]
-    return m.Reasons(slots=np.where(named, slots, -1).astype(np.int32), points=own.astype(np.int32))
+    slots = (-sizes).argsort(1, kind="stable")[:, :most].astype(np.int32)
+    best = np.arange(len(points))[:, None], slots
+    own, small = points[best].astype(np.int32), sizes[best] < least
+    slots[small], own[small] = -1, 0
+    return m.Reasons(slots=slots, points=own)
 
 
 def shortfalls(slots: list[int], curves: Sequence[Curve], points: Points) -> m.Shortfalls:

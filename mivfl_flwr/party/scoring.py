@@ -56,13 +56,13 @@ class Scoring:
             case _:
                 return self.learner.explain(request, self.model, inputs)
         if cited:
-            rows, ranks = np.nonzero(cited.slots >= 0)
+            named = (cited.slots >= 0).nonzero()
             firsts = np.array([*map(request.slots.index, range(max(request.slots) + 1))], int)
-            cited.wordings = np.zeros_like(cited.slots)
-            places = self._phrases.look_up(inputs, rows, firsts[cited.slots[rows, ranks]])
-            used = np.flatnonzero(np.bincount(places))  # the other wordings stay here
-            cited.wordings[rows, ranks] = np.searchsorted(used, places)
-            words = [self._phrases.words[place] for place in used]
+            places = self._phrases.look_up(inputs, named[0], firsts[cited.slots[named]])
+            used = np.bincount(places).nonzero()[0]  # the other wordings stay here
+            wordings = cited.wordings = np.zeros(cited.slots.shape, np.int32)
+            wordings[named] = used.searchsorted(places)
+            words = [self._phrases.words[place] for place in used.tolist()]
             cited.codes, cited.texts = [code for code, _ in words], [text for _, text in words]
         return reply
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from mivfl_flwr.config.reading import Reading, option
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.tables.cells import as_categories, as_numbers, fold, tidy
 from mivfl_flwr.io.tables.table import Table
+from mivfl_flwr.models.bins import UNKNOWN
 from mivfl_flwr.party.curves import Curve
 from mivfl_flwr.party.encoders.columns import Numeric
 from mivfl_flwr.party.policy import Policy
@@ -35,22 +37,33 @@ Words = tuple[str, str]
 class Phrasebook:
     curves: Sequence[Curve]
     words: list[Words]  # of which the first is blank
-    tables: list[NDArray[np.int64]]  # by feature: the words for each step along its curve
-    members: list[list[int]]  # by feature: those of its group
+    table: NDArray[np.int32]  # the words for each step along each curve, curve after curve
+    starts: NDArray[np.int64]  # by feature: its first step there
+    groups: dict[int, list[int]]  # by feature: the members of its group, if it is in one
 
     def look_up(self, inputs: NDArray[Any], rows: NDArray[Any], features: NDArray[Any]) -> Any:
         """Return each reason's place among the words. A group goes by the member that adds most."""
-        found = np.zeros(len(rows), np.int32)
-        for feature in np.unique(features).tolist() if self.curves else ():
-            own = np.flatnonzero(features == feature)
-            most = np.full(len(own), -np.inf)
-            for member in self.members[feature]:
-                places = self.curves[member].places(inputs, rows[own])
-                steps = np.ceil(places * (STEPS - 1) + np.floor(places)).astype(int)
-                effects = self.curves[member].at(places)
-                found[own] = np.where(effects > most, self.tables[member][steps], found[own])
-                most = np.maximum(most, effects)
-        return found
+        if not self.curves:
+            return np.zeros(len(rows), np.int32)
+        places, speakers = self._places(inputs), features.copy()
+        for feature in self.groups.keys() & set(features.tolist()):
+            own, members = features == feature, self.groups[feature]
+            effects = [self.curves[member].at(places[rows[own], member]) for member in members]
+            speakers[own] = np.take(members, np.argmax(effects, 0))
+        along = places[rows, speakers]
+        steps = np.ceil(along * (STEPS - 1) + np.floor(along)).astype(int)
+        return self.table[self.starts[speakers] + steps]
+
+    def _places(self, inputs: NDArray[Any]) -> NDArray[np.float64]:
+        """Return each cell's place on its curve (n, d). Among bins, that is its input."""
+        if self._unknown is not None:
+            return np.where(inputs == UNKNOWN, self._unknown, inputs)
+        return np.column_stack([curve.places(inputs) for curve in self.curves])
+
+    @cached_property
+    def _unknown(self) -> NDArray[np.float64] | None:
+        binned = all(curve.encoder.bins for curve in self.curves)
+        return np.array([curve.unknown for curve in self.curves], float) if binned else None
 
 
 class ReasonTexts:
@@ -94,11 +107,13 @@ class ReasonTexts:
             said = (self._words(curve, *divmod(key, 2)) for key in found.tolist())
             tables.append(np.array([words.setdefault(own, len(words)) for own in said])[at])
         groups = [*map(self._group, curves)]
-        members = [
-            [i for i, other in enumerate(groups) if other == group] if group else [feature]
+        members = {
+            feature: [i for i, other in enumerate(groups) if other == group]
             for feature, group in enumerate(groups)
-        ]
-        return Phrasebook(curves, [*words], tables, members)
+            if group
+        }
+        table, starts = np.concatenate([[], *tables]), np.cumsum([0, *map(len, tables)])
+        return Phrasebook(curves, [*words], table.astype(np.int32), starts, members)
 
     def _group(self, curve: Curve) -> str | None:
         return self._groups.get(fold(curve.encoder.name))

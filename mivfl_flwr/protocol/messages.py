@@ -19,6 +19,9 @@ from mivfl_flwr.notes import Note
 from mivfl_flwr.records import Array, Record
 
 PROTOCOL = 3
+# Beside each packet go the protocol's version and, from a party, its name.
+PROTOCOL_KEY, PARTY_KEY = "mivfl-protocol", "mivfl-party"
+CONFIG: dict[str, bool | bytes | float | int | str] = {PROTOCOL_KEY: PROTOCOL}
 
 # The predictors of every model: from all columns, from the k selected, from the rest.
 ALL, SELECTED, UNSELECTED = "all_features", "selected", "unselected"
@@ -272,6 +275,7 @@ class GetOutputs(Record):
     kind: Literal["get-outputs"] = "get-outputs"
     ids: list[str]
     save: bool  # training has just ended: first save the kept weights and drop the rest
+    is_part: bool = False  # of a long batch, whose drift was checked on a sample
 
 
 class JointLogits(Record):
@@ -316,6 +320,7 @@ class GetPoints(Record):
     kind: Literal["get-points"] = "get-points"
     ids: list[str]
     save: bool  # training has just ended: first save the model
+    is_part: bool = False  # of a long batch, whose drift was checked on a sample
     masking: Masking
     slots: list[int]  # for each feature, the reason that it is part of from 0 on, or -1 if muted
     k: int = Field(ge=1)
@@ -407,7 +412,8 @@ class Welcome(Record):
 
     kind: Literal["welcome"] = "welcome"
     rows: int
-    ids: list[str] | None = None  # sorted; when serving, only among those asked for
+    ids: list[str] | None = None  # when serving: those that it holds among the ones asked for
+    plain: Array | None = None  # (rows, bytes): all its IDs in order, as UTF-8 padded with zeros
     reblinded: Array | None = None  # the server's IDs under both keys
     blinded: Array | None = None  # its own under its key
     notes: list[Note] = []  # on how its file was read

@@ -10,13 +10,10 @@ from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from mivfl_flwr.protocol.messages import PROTOCOL
 from mivfl_flwr.records import Packet
 
 # Our handlers are named, so they sit beside an app's own default handlers.
 ACTION = "mivfl"
-PROTOCOL_KEY, PARTY_KEY = "mivfl-protocol", "mivfl-party"
-CONFIG: dict[str, bool | bytes | float | int | str] = {PROTOCOL_KEY: PROTOCOL}
 
 # The records of arrays and of scalars, in each direction.
 REQUEST = ("fitins.parameters", "fitins.config")

@@ -1,14 +1,13 @@
 """Every row of a run, packed for the page's script: inside the page, or in files beside it."""
 
 import math
-from bisect import bisect
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyarrow import compute
 from pydantic_core import to_json
 
@@ -22,45 +21,42 @@ MOST_INSIDE = 1_000_000  # IDs and reasons together, which take about 15 MB
 IN_A_FILE = 100_000
 DIGITS = 7  # of the largest number in a column
 
-Part = dict[str, Any]
-"""Tables as lists by column: `rows`, `reasons` and `notices`; and the IDs that were `learnt`."""
 
+class Lookup:
+    """A file holds a stretch of rows. The script loads those whose range has the typed ID."""
 
-def write(results: Results, folder: Path) -> dict[str, Any]:
-    """Return what the page holds. If that is not every row, write the files that hold them."""
-    rows = _rows(results).reset_index(drop=True)
-    split = results.split if results.split is not None else pd.DataFrame(columns=["id", "split"])
-    learnt = split.loc[split["split"] != "test", "id"]
-    tables, index = _reasons(results)
-    tables = {name: own.assign(id=_places(own["id"], rows["id"])) for name, own in tables.items()}
-    index["run"] = _stamp(results)
-    beside, size = folder / folders.REPORT_ROWS, len(rows) + len(learnt) + len(tables["reasons"])
-    for stale in beside.glob("*.js"):
-        stale.unlink()
-    if size <= MOST_INSIDE:
-        return index | {"starts": [], "part": _json(_part(rows, learnt, tables))}
-    starts, files = _dealt([*rows["id"].tolist(), *learnt.tolist()], math.ceil(size / IN_A_FILE))
-    places = {name: files[table["id"]] for name, table in tables.items()}
-    for number in range(len(starts)):
-        own = {name: table[places[name] == number] for name, table in tables.items()}
-        scored, others = np.split(files == number, [len(rows)])
-        part = _part(rows[scored], learnt[others], own)
-        script = f"receive({_json(index['run'])}, {number}, {_json(part)});\n"
-        write_atomically(beside / f"{number}.js", script.encode())
-    return index | {"starts": starts, "part": "null"}
+    def __init__(self, folder: Path) -> None:
+        self._beside = folder / folders.REPORT_ROWS
+        self.inside = ""  # the JSON of the rows in the page itself
+        self.files: list[dict[str, Any]] = []
+        for stale in self._beside.glob("*.js"):
+            stale.unlink()
 
+    def add(self, results: Results) -> None:
+        rows, model = _rows(results).reset_index(drop=True), results.metrics["model"]
+        split = (
+            results.split if results.split is not None else pd.DataFrame(columns=["id", "split"])
+        )
+        learnt = split.loc[split["split"] != "test", "id"].tolist()
+        tables, names = _reasons(results, rows["id"])
+        size = len(rows) + len(tables["reasons"])
+        if size + len(learnt) <= MOST_INSIDE and not (self.inside or self.files):
+            self.inside = _json(names | _part(rows, learnt, tables))
+            return
+        step = max(1, IN_A_FILE * len(rows) // max(1, size))
+        for start in range(0, len(rows), step):
+            self._write(model, names | _part(rows[start : start + step], [], tables))
+        for start in range(0, len(learnt), IN_A_FILE):
+            self._write(model, names | _part(rows[:0], learnt[start : start + IN_A_FILE], tables))
 
-def _dealt(ids: list[str], files: int) -> tuple[list[str], NDArray[np.int16]]:
-    """Return each file's first ID, and each ID's file. Letter case has no part in either."""
-    keys = [id_.lower().encode("utf-16-be") for id_ in ids]  # a script compares these code units
-    starts = sorted(keys)[:: math.ceil(len(ids) / files)]
-    numbers = np.fromiter((bisect(starts, key) - 1 for key in keys), np.int16)
-    return [start.decode("utf-16-be") for start in starts], numbers
-
-
-def _stamp(results: Results) -> str:
-    """Tell this run's files from another's."""
-    return f"{results.metrics['model']} {results.metrics.get('finished')}"
+    def _write(self, model: str, part: dict[str, Any]) -> None:
+        """By its stamp, a file is told from another run's. A script compares text as UTF-16."""
+        keys = [id_.lower().encode("utf-16-be") for id_ in part["rows"]["id"] + part["learnt"]]
+        low, high = (key.decode("utf-16-be") for key in (min(keys), max(keys)))
+        stamp = f"{model} {zlib.crc32(content := _json(part).encode())}"
+        script = b"receive(%b, %b);\n" % (_json(stamp).encode(), content)
+        write_atomically(self._beside / f"{len(self.files)}.js", script)
+        self.files.append({"low": low, "high": high, "stamp": stamp})
 
 
 def _rows(results: Results) -> pd.DataFrame:
@@ -74,15 +70,18 @@ def _rows(results: Results) -> pd.DataFrame:
     return rows.apply(_rounded)
 
 
-def _reasons(results: Results) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """Return the reasons and the notices with numbers for columns and texts, and those lists."""
+def _reasons(results: Results, ids: pd.Series) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """Return the reasons and the notices with numbers for IDs, columns and texts, and the names."""
     given, cited = results.explanations, reasons.notices(results)
     both = pd.concat([given, cited], join="inner", ignore_index=True)
     places = both.groupby(reasons.KEY, sort=False).ngroup()
-    lines = both[["id"]].assign(column=places, effect=_rounded(both["effect"], DIGITS - 2))
+    owners = compute.index_in(*(pa.array(own, pa.large_string()) for own in (both["id"], ids)))
+    effects = _rounded(both["effect"], DIGITS - 2)
+    lines = pd.DataFrame({"id": np.asarray(owners), "column": places, "effect": effects})
     numbers, texts = pd.factorize(cited["text"])
     tables = {"reasons": lines[: len(given)], "notices": lines[len(given) :].assign(text=numbers)}
     columns = both.loc[~places.duplicated(), reasons.KEY].to_numpy().tolist()
+    tables = {name: own.sort_values("id", kind="stable") for name, own in tables.items()}
     return tables, {"columns": columns, "texts": texts.tolist()}
 
 
@@ -95,19 +94,13 @@ def _rounded(column: pd.Series, digits: int = DIGITS) -> pd.Series:
     )
 
 
-def _places(ids: pd.Series, among: pd.Series) -> NDArray[Any]:
-    found = compute.index_in(pa.array(ids, pa.large_string()), pa.array(among, pa.large_string()))
-    return np.asarray(found)
-
-
-def _part(rows: pd.DataFrame, learnt: pd.Series, tables: dict[str, pd.DataFrame]) -> Part:
+def _part(rows: pd.DataFrame, learnt: list[str], tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """A row's reasons and notices follow each other, so only their count is kept with it."""
-    part = {"rows": _lists(rows), "learnt": learnt.tolist()}
+    part = {"rows": _lists(rows), "learnt": learnt}
     for name, table in tables.items():
-        owners = np.searchsorted(rows.index, table["id"])
-        lines = table.drop(columns="id").iloc[np.argsort(owners, kind="stable")]
-        counts = np.bincount(owners, minlength=len(rows)).tolist()
-        part[name] = {"counts": counts, "lines": _lists(lines)}
+        edges = table["id"].searchsorted(np.append(rows.index, rows.index[-1:] + 1))
+        lines = table[edges[0] : edges[-1]] if len(rows) else table[:0]
+        part[name] = {"counts": np.diff(edges).tolist(), "lines": _lists(lines.drop(columns="id"))}
     return part
 
 

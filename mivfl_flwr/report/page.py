@@ -11,8 +11,9 @@ from mivfl_flwr.io.results import Results, read_json
 from mivfl_flwr.io.storage import write_atomically
 from mivfl_flwr.io.tables.writing import read_csv
 from mivfl_flwr.notes import CHANGES
-from mivfl_flwr.report import disclosure, lookup, predictions, reasons, record, verdict, wording
+from mivfl_flwr.report import disclosure, predictions, reasons, record, verdict, wording
 from mivfl_flwr.report.charts import Chart
+from mivfl_flwr.report.lookup import Lookup
 from mivfl_flwr.report.overlays import Overlays
 from mivfl_flwr.report.rendering import render
 
@@ -23,36 +24,65 @@ ISI_READINGS = ("importance", "impact", "adaptability")
 
 def write_report(results: Results, folder: Path, overlays: Overlays | None = None) -> None:
     """Write the page, with whatever `mivfl audit` or `mivfl compare` left in the folder."""
-    metrics, explanations, lines = results.metrics, results.explanations, results.predictions
-    ranking, stand_ins = reasons.ranking(lines, explanations), reasons.stand_ins(results.overlaps)
-    audit, heat = disclosure.read_audit(folder, metrics), None
-    if len(explanations):
-        heat = reasons.heat(lines, explanations, HEAT_ROWS, HEAT_COLUMNS)
-    page = render(
-        "page",
-        metrics=metrics,
-        evidence=metrics.get("evidence") or {},
-        warnings=verdict.warnings(metrics, audit),
-        measure="share" if ranking["effect"].hasnans else "effect",
-        parties=reasons.by_party(lines, explanations).to_dict("records"),
-        colours=reasons.colours([*metrics["parties"], *metrics["away"]]),
-        ranking=ranking.head(MOST_COLUMNS).to_dict("records"),
-        unranked=max(0, len(ranking) - MOST_COLUMNS),
-        unnamed=_unnamed(results.columns, ranking, stand_ins),
-        stand_ins=stand_ins,
-        heat=heat,
-        overlays=overlays,
-        said=predictions.in_words(metrics, lines[lines["id"].isin(overlays or ())]),
-        grids=reasons.grids(ranking, results.columns),
-        charts=_charts(metrics),
-        drift=_drift(results),
-        audit=audit,
-        disclosure=disclosure,
-        record=record,
-        comparison=_comparison(folder),
-        lookup=lookup.write(results, folder),
-    )
-    write_atomically(folder / "report.html", page.encode())
+    (page := Page(folder)).add(results)
+    page.write(results, overlays)
+
+
+class Page:
+    """Of each part of a batch it keeps only totals and a few rows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lookup, self._scored = folder, Lookup(folder), 0
+        self._columns: list[pd.DataFrame] = []
+        self._parties: list[pd.DataFrame] = []
+        self._samples: list[tuple[pd.DataFrame, pd.DataFrame]] = []
+
+    def add(self, part: Results) -> None:
+        self._scored += part.predictions["prediction"].count()
+        self._columns.append(reasons.by_column(part.explanations))
+        self._parties.append(reasons.by_party(part.explanations))
+        self._samples.append(reasons.sample(part.predictions, part.explanations, HEAT_ROWS))
+        self._lookup.add(part)
+
+    def write(self, results: Results, overlays: Overlays | None = None) -> None:
+        metrics, lines, folder = results.metrics, results.predictions, self._folder
+        ranking, audit = (
+            reasons.ranked(self._columns, self._scored),
+            disclosure.read_audit(folder, metrics),
+        )
+        stand_ins = reasons.stand_ins(results.overlaps)
+        predicted, explained = (
+            pd.concat(own, ignore_index=True) for own in zip(*self._samples, strict=True)
+        )
+        page = render(
+            "page",
+            metrics=metrics,
+            evidence=metrics.get("evidence") or {},
+            warnings=verdict.warnings(metrics, audit),
+            measure="share" if ranking["effect"].hasnans else "effect",
+            parties=reasons.ranked(self._parties, self._scored).to_dict("records"),
+            colours=reasons.colours([*metrics["parties"], *metrics["away"]]),
+            ranking=ranking.head(MOST_COLUMNS).to_dict("records"),
+            unranked=max(0, len(ranking) - MOST_COLUMNS),
+            unnamed=_unnamed(results.columns, ranking, stand_ins),
+            stand_ins=stand_ins,
+            heat=reasons.heat(predicted, explained, HEAT_ROWS, HEAT_COLUMNS)
+            if len(explained)
+            else None,
+            overlays=overlays,
+            said=predictions.in_words(metrics, lines[lines["id"].isin(overlays)])
+            if overlays
+            else {},
+            grids=reasons.grids(ranking, results.columns),
+            charts=_charts(metrics),
+            drift=_drift(results),
+            audit=audit,
+            disclosure=disclosure,
+            record=record,
+            comparison=_comparison(folder),
+            lookup=self._lookup,
+        )
+        write_atomically(folder / "report.html", page.encode())
 
 
 def _unnamed(

@@ -28,30 +28,42 @@ def ranking(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFra
     `rows` is the share of rows that name one, and `share` its share of all importance. That
     decides the order if a party withholds its effects, in which case every `effect` is NaN.
     """
-    groups = explanations.assign(effect=explanations["effect"].abs()).groupby(KEY, sort=False)
-    totals, rows = groups[["effect", "importance"]].sum(), predictions["prediction"].count()
+    return ranked([by_column(explanations)], predictions["prediction"].count())
+
+
+def ranked(parts: list[pd.DataFrame], rows: int) -> pd.DataFrame:
+    """Rank by the totals of a batch's parts, each from `by_column` or each from `by_party`."""
+    both = pd.concat(parts)
+    totals = both.groupby(level=[*both.index.names], sort=False).sum()
     table = pd.DataFrame(
         {
-            "effect": np.nan if explanations["effect"].hasnans else totals["effect"] / rows,
+            "effect": np.nan if both["effect"].hasnans else totals["effect"] / rows,
             "share": totals["importance"] / (totals["importance"].sum() or 1),
-            "rows": groups.size() / rows,
+            "rows": totals["rows"] / rows,
         }
     )
     return table.sort_values(["effect", "share"], ascending=False).reset_index()
 
 
-def by_party(predictions: pd.DataFrame, explanations: pd.DataFrame) -> pd.DataFrame:
-    """Rank the parties likewise. Within a row, the effects of a party's columns may cancel out."""
+def by_column(explanations: pd.DataFrame) -> pd.DataFrame:
+    """Add up each column's sizes of effect, its importance and its rows."""
+    lines = explanations.assign(effect=explanations["effect"].abs(), rows=1)
+    totals = lines.groupby(KEY, sort=False)[["effect", "importance", "rows"]].sum()
+    return totals.assign(effect=np.nan) if lines["effect"].hasnans else totals
+
+
+def by_party(explanations: pd.DataFrame) -> pd.DataFrame:
+    """Add up each party's likewise. Within a row, the effects of its columns may cancel out."""
     owners, parties = pd.factorize(explanations["party"])
     rows = (explanations["rank"] == 1).to_numpy().cumsum()
-    sums = np.zeros((len(predictions) + 1, len(parties)))
+    sums = np.zeros((rows.max(initial=0) + 1, len(parties)))
     np.add.at(sums, (rows, owners), explanations["effect"].to_numpy())
-    shares = np.bincount(owners, explanations["importance"])
-    effects = abs(sums).sum(0) / predictions["prediction"].count()
-    table = pd.DataFrame(
-        {"party": parties, "effect": effects, "share": shares / (shares.sum() or 1)}
-    )
-    return table.sort_values("share" if table["effect"].hasnans else "effect", ascending=False)
+    totals = {
+        "effect": abs(sums).sum(0),
+        "importance": np.bincount(owners, explanations["importance"]),
+        "rows": np.count_nonzero(sums, 0),
+    }
+    return pd.DataFrame(totals, parties.rename("party"))
 
 
 def notices(results: Results) -> pd.DataFrame:
@@ -72,17 +84,24 @@ def matrix(explanations: pd.DataFrame, values: str) -> pd.DataFrame:
     return pd.DataFrame(table, ids.rename("id"), pd.MultiIndex.from_tuples([*columns], names=KEY))
 
 
-def heat(
-    predictions: pd.DataFrame, explanations: pd.DataFrame, rows: int, columns: int
-) -> pd.DataFrame:
-    """Return the importances of the leading columns, by party, in rows of rising prediction."""
+def sample(
+    predictions: pd.DataFrame, explanations: pd.DataFrame, rows: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return both tables' lines for some rows that have reasons, by rising prediction."""
     step = 1 + len(predictions) // SAMPLED
     scored = predictions.merge(explanations.loc[explanations["rank"] == 1, ["id"]].iloc[::step])
     order = ["prediction", *[name for name in scored.columns if name.startswith("p_")][-1:]]
     ids = spaced(scored.sort_values(order, kind="stable")["id"], rows)
-    own = explanations[explanations["id"].isin(ids)]
+    return scored.loc[ids.index], explanations[explanations["id"].isin(ids)]
+
+
+def heat(
+    predictions: pd.DataFrame, explanations: pd.DataFrame, rows: int, columns: int
+) -> pd.DataFrame:
+    """Return the importances of the leading columns, by party, in such a sample."""
+    scored, own = sample(predictions, explanations, rows)
     leaders = ranking(scored, own).head(columns).sort_values("party", kind="stable")
-    return matrix(own, "importance").loc[ids, pd.MultiIndex.from_frame(leaders[KEY])]
+    return matrix(own, "importance").loc[scored["id"], pd.MultiIndex.from_frame(leaders[KEY])]
 
 
 def spaced(values: pd.Series, most: int) -> pd.Series:

@@ -1,6 +1,7 @@
 """Rows that a party lacks. That has points of its own, and networks learn to do without it."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -97,10 +98,13 @@ def away(model: ServerModel, parties: Iterable[str | int] | None) -> list[str]:
 
 def status(rows: HeldRows) -> NDArray[Any]:
     """Say "ok", or who lacks the row."""
-    status, parties = np.full(len(rows.ids), "ok", object), np.array([*rows.held], object)
-    partial = np.flatnonzero(~rows.complete())
-    held = np.stack([*rows.held.values()], 1)[partial]
-    status[partial] = ["missing: " + ", ".join(parties[~row]) for row in held]
+    status = np.full(len(rows.ids), "ok", object)
+    if len(partial := np.flatnonzero(~rows.complete())):
+        lacked, which = np.unique(
+            ~np.stack([*rows.held.values()], 1)[partial], return_inverse=True, axis=0
+        )
+        texts = ["missing: " + ", ".join(compress(rows.held, own)) for own in lacked]
+        status[partial] = np.array(texts, object)[which.ravel()]
     return status
 
 

@@ -1,10 +1,8 @@
 """The state machine that takes stages through their exchanges with the parties."""
 
-import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,9 +14,8 @@ from mivfl_flwr.notes import Note
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
-from mivfl_flwr.report.page import write_report
-from mivfl_flwr.seeds import derive
 from mivfl_flwr.server.labels.dates import Dates
+from mivfl_flwr.server.output.writer import Writer
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import State
@@ -42,6 +39,7 @@ class Job(ABC):
         self._dates = dates
         self._clock = time.monotonic()
         self._results: Results | None = None
+        self._writer: Writer | None = None
         self._logged: list[Note] = []
 
     @property
@@ -73,9 +71,9 @@ class Job(ABC):
     def instructions(self) -> dict[str, Packet]:
         """Return what to send next. Asking again gives the same packets."""
         state = self.state
-        with self.stage.seeded(derive(state.model.settings.seed, "requests", state.step)):
+        with self.stage.seeded(state, "requests"):
             requests = self.stage.requests(state)
-        ticket = hashlib.sha256(state.secret.encode()).hexdigest()[:32]
+        ticket = state.token("ticket")
         packets = {
             party: m.Instruction(
                 model=state.model.id,
@@ -141,7 +139,7 @@ class Job(ABC):
             state.notes += [
                 n.model_copy(update={"party": party}) for n in getattr(reply, "notes", ())
             ]
-        with self.stage.seeded(derive(state.model.settings.seed, "absorb", state.step)):
+        with self.stage.seeded(state, "absorb"):
             finished = stage.absorb(state, replies)
         state.step, state.round = state.step + 1, state.round + 1
         state.round_trips += 1
@@ -154,7 +152,7 @@ class Job(ABC):
             while not self.done and not self.stage.needed(state):
                 state.stage += 1
         if finished and not self.done:
-            with self.stage.seeded(derive(state.model.settings.seed, "enter", state.step)):
+            with self.stage.seeded(state, "enter"):
                 self.stage.enter(state)
         return progress
 
@@ -167,14 +165,16 @@ class Job(ABC):
     def conclude(self) -> Results:
         """Work the outcome out."""
 
+    def stream_to(self, folder: Path) -> None:
+        """Before the job runs: write each finished part of a long batch there, and forget it.
+
+        `results` then has the lines of the last part alone, and `write` completes the folder.
+        """
+        self._writer = Writer(folder)
+
     def write(self, folder: Path) -> None:
         """Write the outcome of the finished job."""
-        results = self.results()
-        with ThreadPoolExecutor(1) as beside:  # Arrow writes the tables without holding Python up
-            tables = beside.submit(results.write, folder)
-            if len(results.predictions.columns):
-                write_report(results, folder)
-            tables.result()
+        (self._writer or Writer(folder)).finish(self.results())
 
 
 def rewritten(packets: dict[str, Packet], rewrite: Rewrite, name: str) -> dict[str, Packet]:

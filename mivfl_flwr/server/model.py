@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,7 +94,6 @@ class ServerModel(Stored):
     cutoffs: Cutoffs | None = None  # to choose another from
 
     _head_network: HeadNetwork | None = PrivateAttr(None)  # code is never saved
-    _built: dict[str, Any] = PrivateAttr(default_factory=dict)  # worked out once it is finished
     _safe_names = field_validator("parties")(check_party_names)
 
     @classmethod
@@ -102,6 +102,11 @@ class ServerModel(Stored):
             fields["settings"]["min_points"] = 0  # it named all, unless a policy now says otherwise
         if version == 2 and not fields["settings"].get("strict"):
             fields["settings"]["strict"] = None  # false was the default, and no choice
+
+    @cached_property
+    def built(self) -> dict[str, Any]:
+        """What has been worked out from the model since it was finished."""
+        return {}
 
     @property
     def width(self) -> int:

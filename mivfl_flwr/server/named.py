@@ -29,26 +29,26 @@ class Named:
     def of(cls, model: ServerModel, rows: HeldRows, reasons: Mapping[str, m.Reasons]) -> "Named":
         slots, points, wordings, codes, texts = [], [], [], [""], [""]
         for party, own in reasons.items():
-            slots.append(
-                rows.spread(party, np.append(own_slots(model, party)[0], -1)[own.slots], -1)
-            )
-            points.append(rows.spread(party, own.points * (own.slots >= 0)[..., None], 0))
-            worded = np.zeros_like(own.slots) if own.wordings is None else len(codes) + own.wordings
+            slots.append(rows.spread(party, own_slots(model, party)[0][own.slots], -1))
+            points.append(rows.spread(party, own.points, 0))
+            worded = 0 * own.slots if own.wordings is None else len(codes) + own.wordings
             wordings.append(rows.spread(party, worded, 0))
             codes, texts = codes + own.codes, texts + own.texts
-        return cls(np.hstack(slots), np.hstack(points), np.hstack(wordings), codes, texts)
+        named, sizes, worded = (np.concatenate(own, 1) for own in (slots, points, wordings))
+        return cls(named, sizes * (named >= 0)[..., None], worded, codes, texts)
 
     def cite(self, sizes: NDArray[Any], most: int) -> AdverseReasons:
         """Take each row's largest reasons whose `sizes` (n, R) are above zero."""
-        best = np.argsort(-sizes, 1, kind="stable")[:, :most]
-        rows, ranks = np.nonzero(np.take_along_axis(sizes, best, 1) > 0)
+        best = (-sizes).argsort(1, kind="stable")[:, :most]
+        rows, ranks = (sizes[np.arange(len(sizes))[:, None], best] > 0).nonzero()
         at = rows, best[rows, ranks]
+        wordings = self.wordings[at].tolist()
         return AdverseReasons(
             rows=rows,
             slots=self.slots[at],
             effects=POINT * self.points[at][:, 0],
-            codes=np.array(self.codes, object)[self.wordings[at]].tolist(),
-            texts=np.array(self.texts, object)[self.wordings[at]].tolist(),
+            codes=[self.codes[place] for place in wordings],
+            texts=[self.texts[place] for place in wordings],
         )
 
 
@@ -59,7 +59,7 @@ def expect_reasons(model: ServerModel, party: str, reasons: m.Reasons | None, ro
         and slots.ndim == 2
         and reasons.points.shape == (rows, slots.shape[1], model.target.logits)
         and len(slots) == rows
-        and ((slots >= -1) & (slots < len(own_slots(model, party)[0]))).all()
+        and ((slots >= -1) & (slots < len(own_slots(model, party)[0]) - 1)).all()
         and len(reasons.codes) == len(reasons.texts)
         and (
             (worded := reasons.wordings) is None
@@ -73,10 +73,10 @@ def expect_reasons(model: ServerModel, party: str, reasons: m.Reasons | None, ro
 
 
 def own_slots(model: ServerModel, party: str) -> tuple[NDArray[np.int64], list[int]]:
-    """Return the slots that a party speaks for, and each of its features' place among them."""
-    if (key := f"slots of {party}") not in model._built:
-        model._built[key] = _own_slots(model, party)
-    found: tuple[NDArray[np.int64], list[int]] = model._built[key]
+    """Return the slots that a party speaks for and then -1, and its features' places there."""
+    if (key := f"slots of {party}") not in model.built:
+        model.built[key] = _own_slots(model, party)
+    found: tuple[NDArray[np.int64], list[int]] = model.built[key]
     return found
 
 
@@ -84,4 +84,4 @@ def _own_slots(model: ServerModel, party: str) -> tuple[NDArray[np.int64], list[
     own = [model.columns[i] for i in model.positions(party)]
     leads = sorted({column.lead for column in own if not column.muted})
     places = [-1 if column.muted else leads.index(column.lead) for column in own]
-    return np.searchsorted(model.leads(), leads), places
+    return np.append(np.searchsorted(model.leads(), leads), -1), places

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -37,12 +36,14 @@ from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
 from mivfl_flwr.server.method import Method, Stages, method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import metrics, tables
+from mivfl_flwr.server.parts import Parts
 from mivfl_flwr.server.rows import HeldRows
 from mivfl_flwr.server.stages.alignment import Align, align
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 EMBEDDING = 4
+AS_TRAINED = Settings()
 
 
 class Training(Job):
@@ -224,6 +225,7 @@ class Explaining(Job):
 
     contents = folders.EXPLANATION
     part: float = 250_000  # rows of a long batch that are scored at a time
+    _parts: Parts  # once the rows are aligned
 
     def __init__(
         self,
@@ -240,7 +242,7 @@ class Explaining(Job):
         dates: Dates | None = None,
     ) -> None:
         """Of `settings`, a cut-off, `score` and `strict` count. `dates` override the outcomes'."""
-        method, settings = method_of(model.settings), settings or Settings()
+        method, settings = method_of(model.settings), settings or AS_TRAINED
         model.head_network()  # refuse before any party is asked
         if isinstance(ids, str):
             raise MIVFLError("Give the IDs as a list, not as one string.")
@@ -248,8 +250,6 @@ class Explaining(Job):
             ids = outcomes.labels
         wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
         k = None if k is None else model.checked_k(k)
-        self._scored: list[ExplainedRows] = []
-        self._waiting: list[ExplainedRows] = []
         self._requested, self._outcomes = wanted is not None, outcomes
         self._strict = model.settings.strict if settings.strict is None else settings.strict
         if settings.decides:
@@ -274,23 +274,27 @@ class Explaining(Job):
     def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
         """Once a part of a long batch is finished, take the next through the same stages."""
         progress, state = super().absorb(answers), self.state
-        if self.done and (self._waiting or self._scored):
+        if self.done and (parts := self._parts).waiting:
             self._require_fit_data()
-            state.explained.sensitivities, state.explained.joint = {}, {}
-            self._scored.append(state.explained)
-            if self._waiting:
-                state.explained, state.stage = self._waiting.pop(0), 1
-                state.secret = secrets.token_hex(32)
-            else:
-                state.explained, self._scored = ExplainedRows.joined(self._scored), []
-                state.notes = [*{str(note): note for note in state.notes}.values()]
+            if state.explained.is_part:
+                lines = _results(state, metrics.of_part(state), self._listed())
+                (self._writer.add if self._writer else parts.lines.append)(lines)
+            parts.finish(state, keep=self._outcomes is not None)
+            parts.begin(state)
+            state.stage, state.secret = 1, secrets.token_hex(32)
         return progress
 
     def conclude(self) -> Results:
-        state = self.state
-        listed, moved = state.alignment if self._requested else state.explained, self._drift()
-        results = _results(state, metrics.of_explaining(state, self._outcomes), listed)
-        return replace(results, drift=moved, columns=tables.columns(state.model, moved))
+        self._require_fit_data()
+        state, parts = self.state, self._parts
+        last = _results(state, {}, self._listed())
+        parts.finish(state, keep=True)
+        state.explained = ExplainedRows.joined(parts.kept)
+        state.notes.sort(key=lambda note: note.kind not in CHANGES)
+        moved = drift.of_columns(state.model, parts.drift)
+        found = metrics.of_explaining(state, parts.counts, self._outcomes)
+        last = replace(last, metrics=found, drift=moved, columns=tables.columns(state.model, moved))
+        return Results.joined([*parts.lines, last])
 
     def _stages(self, method: Method, state: State, k: int | None) -> Stages:
         return method.explaining(k, state.explained.toward is not None)
@@ -301,13 +305,11 @@ class Explaining(Job):
         """Put the finding of the rows before the stages that explain them."""
         return [align(kind, state.model.id_column, wanted, self._take_all), *stages]
 
-    def _drift(self) -> pd.DataFrame:
-        """Say how the columns have moved since training, and warn of it or refuse."""
-        state = self.state
-        self._require_fit_data()
-        warnings = [note for note in state.notes if note.kind in CHANGES]
-        state.notes = warnings + [note for note in state.notes if note not in warnings]
-        return drift.of_columns(state.model, state.explained)
+    def _listed(self) -> HeldRows:
+        """Return the rows that get a line. One that was asked for does, even if it has no score."""
+        if not self._requested:
+            return self.state.explained
+        return self.state.alignment.part(self._parts.present)
 
     def _require_fit_data(self) -> None:
         stops = {None: (BROKEN,), True: CHANGES, False: ()}[self._strict]
@@ -320,21 +322,15 @@ class Explaining(Job):
         toward = state.explained.toward
         terms.require_effects(state, toward and "reasons toward an outcome")
         terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
-        rows = HeldRows(**state.alignment.where(state.alignment.used))
-        if state.model.dated and (undated := self._dates.lacking(rows.ids)):
+        used = compress(state.alignment.ids, state.alignment.used)
+        if state.model.dated and (undated := self._dates.lacking(used)):
             text = (
                 f"{undated:,} ID(s) have no date in {state.model.settings.as_of!r}, and are scored "
                 "on their rows from before today."
             )
             state.notes.append(info("dates", text))
-        count = max(1, math.ceil(len(rows.ids) / self.part))
-        # Each part takes every count-th row. A stretch of a sorted file could look broken.
-        state.explained, *self._waiting = (
-            ExplainedRows(
-                ids=rows.ids[part], held=rows.among(part).held, toward=toward, away=state.away
-            )
-            for part in (slice(first, None, count) for first in range(count))
-        )
+        self._parts = Parts(state, self.part)
+        self._parts.begin(state)
 
 
 def _untrained(

@@ -1,6 +1,8 @@
 """All that the server knows between two exchanges. It can be saved after any of them."""
 
+import hmac
 import secrets
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ from mivfl_flwr.server import migrations
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.rows import ByParty, HeldRows
 
-EMPTY = Field(default_factory=lambda: np.empty(0))
+EMPTY = Field(default_factory=partial(np.empty, 0))
 
 
 class AlignedRows(HeldRows):
@@ -199,42 +201,23 @@ class ExplainedRows(HeldRows):
     words: list[str] = []  # of the reasons that are given, where a party names them
     away: list[str] = []  # parties that were not asked
     toward: str | None = None  # the outcome that the reasons were chosen for
+    is_part: bool = False  # of a long batch
 
     @classmethod
     def joined(cls, parts: list["ExplainedRows"]) -> "ExplainedRows":
-        """Interleave the finished parts of a batch. Their figures of drift are averaged."""
-        whole = parts[0].model_copy()
-        whole.ids = _interleaved([np.array(part.ids, object) for part in parts]).tolist()
+        """Put the finished parts of a batch end to end."""
+        whole, starts = parts[0].model_copy(), np.cumsum([0, *(len(part.ids) for part in parts)])
+        for name in ("ids", "words"):
+            setattr(whole, name, [text for part in parts for text in getattr(part, name)])
         for name in ("slots", "given", "importances", "effects"):
-            setattr(whole, name, _interleaved([getattr(part, name) for part in parts]))
+            setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
         for name in ("held", "logits"):
             own = [getattr(part, name) for part in parts]
-            setattr(whole, name, {key: _interleaved([o[key] for o in own]) for key in own[0]})
-        words = [iter(part.words) for part in parts]
-        if any(part.words for part in parts):
-            whole.words = [next(words[row % len(parts)]) for row in np.nonzero(whole.given)[0]]
-        for first, part in enumerate(parts):
-            part.adverse.rows = first + len(parts) * part.adverse.rows
+            setattr(whole, name, {key: np.concatenate([o[key] for o in own]) for key in own[0]})
+        for start, part in zip(starts, parts, strict=False):
+            part.adverse.rows = start + part.adverse.rows
         whole.adverse = AdverseReasons.merged(*(part.adverse for part in parts))
-        whole.drift = {
-            party: [*map(_averaged, zip(*(p.drift[party] or own for p in parts), strict=True))]
-            for party, own in whole.drift.items()
-            if own
-        }
         return whole
-
-
-def _interleaved(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    whole = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
-    for first, part in enumerate(parts):
-        whole[first :: len(parts)] = part
-    return whole
-
-
-def _averaged(figures: tuple[ColumnDrift, ...]) -> ColumnDrift:
-    names = [name for name, value in figures[0] if isinstance(value, float)]
-    means = {name: float(np.mean([getattr(f, name) or 0 for f in figures])) for name in names}
-    return figures[0].model_copy(update=means)
 
 
 class JudgeResults(Record):
@@ -282,6 +265,10 @@ class State(Stored):
     @property
     def present(self) -> list[str]:
         return [party for party in self.model.parties if party not in self.away]
+
+    def token(self, purpose: str) -> str:
+        """Return a name for the rows being scored, from which the secret cannot be told."""
+        return hmac.new(self.secret.encode(), purpose.encode(), "sha256").hexdigest()[:32]
 
     def notify(self, notice: Notice, party: str | None = None) -> None:
         """Queue a notice for one party, or for all."""

@@ -20,8 +20,7 @@ from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.network import is_loopback
 from mivfl_flwr.party.data.live import GivenRows
 from mivfl_flwr.party.live import LiveClient
-from mivfl_flwr.protocol.messages import PROTOCOL
-from mivfl_flwr.protocol.transport import CONFIG, PROTOCOL_KEY
+from mivfl_flwr.protocol.messages import CONFIG, PROTOCOL, PROTOCOL_KEY
 from mivfl_flwr.records import Packet, from_bytes, to_bytes
 from mivfl_flwr.server.job import Exchange
 

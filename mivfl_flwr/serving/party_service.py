@@ -13,8 +13,7 @@ from starlette.responses import JSONResponse, Response
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.party.live import LiveClient
-from mivfl_flwr.protocol.messages import PROTOCOL
-from mivfl_flwr.protocol.transport import CONFIG, PROTOCOL_KEY
+from mivfl_flwr.protocol.messages import CONFIG, PROTOCOL, PROTOCOL_KEY
 from mivfl_flwr.records import from_bytes, to_bytes
 from mivfl_flwr.serving.hosting import LAST_WAIT, Address, Host
 from mivfl_flwr.serving.links import BINARY, FIRST_STEP, LATER_STEP, MOST_STEP_BYTES

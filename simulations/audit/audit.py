@@ -15,7 +15,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.imports import imported
 from mivfl_flwr.io.storage import write_atomically
 from mivfl_flwr.local import side_by_side
-from mivfl_flwr.party.client import simulated_party
+from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.progress import OnProgress, Progress
 from mivfl_flwr.server.dispatch import job_for
 from mivfl_flwr.server.job import rewritten

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +16,11 @@ from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.local import direct
-from mivfl_flwr.party.client import simulated_party
 from mivfl_flwr.party.data.base import PartyData
 from mivfl_flwr.party.data.opening import open_data
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.party.policy import SIMULATED, Policy
+from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
@@ -95,7 +95,7 @@ class Recording:
         """The prepared rows, and then the test rows, which another split would train on."""
         training, tested = self.state.training, self.state.explained
         held = {p: np.append(own, tested.held[p]) for p, own in training.held.items()}
-        return HeldRows(ids=training.ids + tested.ids, held=held)
+        return HeldRows(ids=[*training.ids, *tested.ids], held=held)
 
     @cached_property
     def models(self) -> dict[str, PartyModel]:
@@ -134,7 +134,7 @@ class Recording:
         places = pd.Index(job.state.explained.ids).get_indexer(pd.Index(self.sample.ids))
         return job.state, tap, places
 
-    def targets(self, ids: list[str]) -> Matrix:
+    def targets(self, ids: Sequence[str]) -> Matrix:
         return self.state.model.target.encode(self.labels.of(ids)).astype(float)
 
     def inputs(self, party: str, rows: HeldRows) -> NDArray[Any]:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
 from mivfl_flwr.methods.scorecard import card
-from mivfl_flwr.methods.scorecard.party.reasons import cell_points
 from mivfl_flwr.models import links
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.model import PartyModel
@@ -31,7 +30,7 @@ def own_columns(run: Recording, party: str) -> Matrix:
 def own_logits(run: Recording, party: str, rows: HeldRows) -> Matrix:
     if (model := run.models[party]).keyring is None:
         return np.empty((len(rows.ids), 0))
-    return np.asarray(POINT * cell_points(model, run.inputs(party, rows)).sum(1))
+    return np.asarray(POINT * model.terms().points(run.inputs(party, rows)).sum(1))
 
 
 def result(run: Recording, own: str | None) -> Matrix:

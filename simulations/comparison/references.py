@@ -17,7 +17,7 @@ from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.methods.networks.tensors import assigned_device
-from mivfl_flwr.party.client import simulated_party
+from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.protocol.messages import ALL
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
 from mivfl_flwr.server.pipelines import Training
@@ -76,7 +76,7 @@ def retrained(
         )
     # Under absent=score a party may lack test rows, and can say only the base rate of those.
     tested, explained = pd.Index(pool.ids)[pool.split == TEST], job.state.explained
-    known = pd.DataFrame(explained.logits[ALL], explained.ids)
+    known = pd.DataFrame(explained.logits[ALL], [*explained.ids])
     if target.task == "regression":  # it has standardised the amounts of other rows
         amounts = job.state.model.target.decode(known[0].to_numpy())
         known = pd.DataFrame(target.encode(amounts), known.index)

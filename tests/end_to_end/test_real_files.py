@@ -122,10 +122,10 @@ IDS = [f"{i:04}" for i in range(950, 1050)]
     ],
 )
 def test_a_poor_match_is_diagnosed_without_quoting_an_id(tmp_path, wanted, held, diagnosis):
-    found = diagnose(wanted, held)
+    found = diagnose(wanted, {*wanted} - {*held}, {*held} - {*wanted})
     assert pd.Series(found).str.contains(diagnosis).item()
     assert not any(id_ in found for id_ in wanted + held)
-    assert diagnose(wanted, [*wanted[5:], "other"]) is None
+    assert diagnose(wanted, wanted[:5], ["other"]) is None
 
 
 def test_loose_matching_follows_the_diagnosis(tmp_path):

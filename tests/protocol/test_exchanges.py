@@ -9,7 +9,8 @@ import pytest
 from mivfl_flwr import MIVFLError, PartyError
 from mivfl_flwr.local import direct
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.protocol.transport import CONFIG, REPLY, from_content, to_content
+from mivfl_flwr.protocol.messages import CONFIG
+from mivfl_flwr.protocol.transport import REPLY, from_content, to_content
 from mivfl_flwr.server.state import State
 from tests.support import QUICK, ask, assert_same, lenders
 

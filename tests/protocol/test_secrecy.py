@@ -38,8 +38,10 @@ def assert_nothing_crossed(federation, tap):
     for party, table in federation.tables.items():
         sent, answered = as_bytes(tap.sent[party]), as_bytes(tap.answered[party])
         assert answered
-        for marker in (b"ID#", b"id#", b"CELL#", b"cell#", str(NUMBER).encode()):
-            assert marker not in answered
+        # Five bytes each, since three turn up by chance among the blinded ones.
+        for marker in {*(id_[:5] for id_ in everyone), "CELL#", str(NUMBER)}:
+            assert marker.encode() not in answered
+            assert marker.lower().encode() not in answered
         arrays = [array for packet in tap.answered[party] for array in packet[1:]]
         assert not any(np.isin(array, [NUMBER, NUMBER + 1]).any() for array in arrays)
         assert {id_ for id_ in everyone if id_.encode() in sent} <= set(table["id"])

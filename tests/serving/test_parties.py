@@ -17,7 +17,7 @@ from mivfl_flwr.io import folders
 from mivfl_flwr.party.live import LiveClient
 from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.protocol.transport import CONFIG
+from mivfl_flwr.protocol.messages import CONFIG
 from mivfl_flwr.server.live import LiveExplaining
 from mivfl_flwr.server.model import load_model
 from simulations.engines.certificates import write_certificates

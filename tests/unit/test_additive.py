@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.models import additive, links
 from mivfl_flwr.models.bins import UNKNOWN, Bins
+from mivfl_flwr.models.terms import Terms
 
 
 def fit(columns, y, task="binary", parties=1, rounds=10, directions=()):
@@ -92,5 +92,5 @@ def test_logits_are_stretched_only_when_held_out_rows_clearly_say_so():
 def test_points_are_interpolated_and_halves_round_up():
     bins = Bins.of_numbers(np.repeat([0.0, 10], 50))
     positions = bins.positions(np.array([-5, 0, 3, 5, 99, np.nan]))[:, None].astype(np.float32)
-    points = card.cell_points([bins], [], np.array([[-3], [4]]), positions)
+    points = Terms([bins], [], np.array([[-3], [4]])).points(positions)
     assert points.ravel().tolist() == [-3, -3, -1, 1, 4, 0]

@@ -10,6 +10,7 @@ from mivfl_flwr.io.tables.cells import tidy, whole
 
 BLANK = frozenset({"", "nan", "null", "none", "n/a", "#n/a", "<na>"})
 SAMPLE = 5000  # IDs that show how the rest are written
+MOST_RESPELT = 2_000_000  # unmatched IDs, beyond which only their shapes are compared
 POOR_MATCH = 0.5  # of the smaller of two tables
 SPREADSHEET_DIGITS = 15
 ROUNDED = r"^\s*\d(?:[.,]\d+)?[eE]\+\d\d+\s*$"  # what a spreadsheet makes of a long number
@@ -78,19 +79,24 @@ def _as_number(digits: str) -> str:
     return digits[:SPREADSHEET_DIGITS].ljust(len(digits), "0")
 
 
-def diagnose(wanted: Collection[str], held: Collection[str]) -> str | None:
-    """Say why a party holds few of the wanted IDs, or fewer than it might. No ID is quoted."""
-    lacked, spare = set(wanted) - set(held), set(held) - set(wanted)
+def diagnose(
+    wanted: Collection[str], lacked: Collection[str], spare: Collection[str]
+) -> str | None:
+    """Say why a party lacks some wanted IDs, given those that it has to spare. No ID is quoted."""
     if not lacked or not spare:
         return None
-    found = f"It holds {len(wanted) - len(lacked):,} of the {len(wanted):,} IDs in play."
-    for slip, change in (*_SLIPS.items(), ("case, punctuation and leading zeros", loosened)):
+    matched, slips = (
+        len(wanted) - len(lacked),
+        _SLIPS | {"case, punctuation and leading zeros": loosened},
+    )
+    for slip, change in slips.items() if len(lacked) + len(spare) <= MOST_RESPELT else ():
         if gain := len(set(map(change, lacked)) & set(map(change, spare))):
             return (
-                f"{found} Another {gain:,} differ only in {slip}. If they are the same people, "
-                f"set {option('id-match')} to loose for every file."
+                f"It holds {matched:,} of the {len(wanted):,} IDs in play. Another {gain:,} differ "
+                f"only in {slip}. If they are the same people, set {option('id-match')} to loose "
+                "for every file."
             )
-    return diagnose_blindly(wanted, len(wanted) - len(lacked), len(held), commonest_shape(spare))
+    return diagnose_blindly(wanted, matched, matched + len(spare), commonest_shape(spare))
 
 
 def diagnose_blindly(wanted: Collection[str], matched: int, held: int, theirs: str) -> str | None:

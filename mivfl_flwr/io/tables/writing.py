@@ -20,14 +20,15 @@ DIGITS = 9  # that a number keeps
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def write_csv(frame: pd.DataFrame, path: Path, *, append: bool = False) -> None:
     """Write comma-separated UTF-8, with a quote before whatever looks like a formula.
 
     Arrow's own writer is not used, as it puts every text in quotation marks.
     """
     comma, ending, nothing = (pa.scalar(mark, arrays.TEXT) for mark in (",", "\r\n", ""))
-    with path.open("wb") as file:
-        file.write((",".join(_escaped(str(name)) for name in frame) + "\r\n").encode())
+    with path.open("ab" if append else "wb") as file:
+        if not append:
+            file.write((",".join(_escaped(str(name)) for name in frame) + "\r\n").encode())
         for start in range(0, len(frame), CHUNK):
             columns = [_written(cells) for _, cells in frame.iloc[start : start + CHUNK].items()]
             lines = compute.binary_join_element_wise(*columns, comma)

@@ -17,6 +17,7 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.sources import settled
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import canonical, is_rounded, meant_by
+from mivfl_flwr.io.tables.keys import KeyList, Keys
 from mivfl_flwr.io.tables.table import Table, read_ids
 from mivfl_flwr.models.sketches import Sketcher, Sketches
 from mivfl_flwr.notes import Note, info
@@ -46,7 +47,7 @@ class PartyData(ABC, Generic[E]):
             raise MIVFLError(f"{option(given[0])} does not apply to {self.kind}.")
         self._index, self.format = table.index(id_column), table.format
         if listed := opted_out(self._policy, id_column or DEFAULT_ID, self.reading):
-            self._index.remove([*meant_by(listed, self._index.ids())])
+            self._index.remove([*meant_by(listed, KeyList(self.keys))])
         self.opted_out = len(table.lines) - len(self._index)
 
     def __len__(self) -> int:
@@ -63,12 +64,14 @@ class PartyData(ABC, Generic[E]):
             or (self._policy.allows(note.column) and fold(note.column) not in dropped)
         ]
 
-    def ids(self, most: int | None = None) -> list[str]:
-        """Return the IDs sorted, because a file's order can give a column away.
+    @property
+    def keys(self) -> Keys:
+        """The IDs, sorted because a file's order can give a column away."""
+        return self._index.keys
 
-        With `most`, they are taken at even steps.
-        """
-        return self._index.ids(1 + len(self) // most if most else 1)
+    def ids(self, most: int | None = None) -> list[str]:
+        """Return those as strings. With `most`, they are taken at even steps."""
+        return list(KeyList(self.keys)[:: 1 + len(self) // most if most else 1])
 
     def held(self, ids: Sequence[str]) -> list[str]:
         """Return those of the IDs that it holds."""
@@ -79,6 +82,9 @@ class PartyData(ABC, Generic[E]):
         if dates is not None:
             raise MIVFLError(f"The model was trained with its {option('time')}. Set that again.")
         return self
+
+    def expect_parts(self) -> None:
+        """Get ready to be asked for all of a long batch, part after part."""
 
     def only_column(self) -> str | None:
         """Return the server's name for a table's one column, if it has no other and no ID."""

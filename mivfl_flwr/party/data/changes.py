@@ -1,6 +1,7 @@
 """Whether a column has only shifted since training, or is broken."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,9 +21,8 @@ GONE_MISSING, UNSEEN = 0.1, 0.1  # changes in a column's shares that draw a warn
 NO_CHANCE = 1e-6  # a probability that is too small to explain anything
 
 
-def broken_columns(data: "TableData", encoders: list[Encoder]) -> list[Note]:
+def broken_columns(data: "TableData", encoders: Sequence[Encoder]) -> list[Note]:
     """Check a whole file, as a service does when it loads one. The notes hold no figure."""
-    data.encode(encoders, [])  # which reads every column, however few the rows
     if len(ids := data.ids(MOST_CHECKED)) < FEWEST_CHECKED:
         return []
     return [

@@ -20,33 +20,59 @@ from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.party.data.base import opted_out
 from mivfl_flwr.party.data.changes import broken_columns
 from mivfl_flwr.party.data.tables import Flaw, TableData
+from mivfl_flwr.party.data.values import Batch
 from mivfl_flwr.party.data.watching import WatchedFile
 from mivfl_flwr.party.encoders.columns import Encoder, input_type
 from mivfl_flwr.party.policy import Policy
 
 GivenRows = Sequence[Mapping[str, object]]
 GIVEN = "`rows`"  # what errors call the cells that came with a request
+MOST_MODELS = 4  # that are kept warm
 REST = 5.0  # seconds for which a silent database is not asked, so that requests do not pile up
 
 
+@dataclass(frozen=True)
+class Checked:
+    """A whole file under one model's encoders."""
+
+    encoders: Sequence[Encoder]  # held, so that no others get their `id`
+    fault: str
+    inputs: NDArray[Any] | None = None  # (rows, d), if a cell is one input: its place among bins
+
+
 class KeptTable(TableData):
-    """A whole file in memory, which is checked once against each model that reads it."""
+    """A whole file in memory, which is checked and encoded once for each model that reads it."""
 
     def __init__(self, table: Table, id_column: str, policy: Policy, *, strict: bool) -> None:
         super().__init__(table, id_column, table.reading, policy, room=math.inf)
-        self._strict = strict
-        self._faults: dict[tuple[int, ...], tuple[list[Encoder], str]] = {}
+        self._strict, self._checked = strict, dict[tuple[int, ...], Checked]()
+        self._flawed = np.zeros(len(self), bool)  # rows with a flaw under any of those models
 
-    def require_sound(self, encoders: list[Encoder]) -> None:
-        if (key := tuple(map(id, encoders))) not in self._faults:
-            try:
-                notes = broken_columns(self, encoders)
-                fault = " ".join(f"Its {note.text}" for note in notes if self._strict)
-            except MIVFLError as error:
-                fault = str(error)
-            self._faults[key] = list(encoders), fault  # held, so that no other gets their `id`
-        if fault := self._faults[key][1]:
-            raise MIVFLError(f"Its data cannot be scored. {fault}")
+    def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[Any]:
+        if (key := tuple(map(id, encoders))) not in self._checked:
+            self._checked = dict(
+                [*self._checked.items(), (key, self._check(encoders))][-MOST_MODELS:]
+            )
+        if (checked := self._checked[key]).fault:
+            raise MIVFLError(f"Its data cannot be scored. {checked.fault}")
+        if checked.inputs is None:
+            return super().encode(encoders, ids)
+        return checked.inputs[self._batch(ids).rows]
+
+    def flaws(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Flaw]:
+        """The rows must have been encoded first."""
+        return super().flaws(encoders, ids) if self._flawed[self._batch(ids).rows].any() else []
+
+    def _check(self, encoders: Sequence[Encoder]) -> Checked:
+        every = Batch(np.arange(len(self)))
+        try:
+            for encoder in encoders:
+                self._flawed |= np.any([*self._marks(encoder, every).values()], 0)
+            notes = broken_columns(self, encoders) if self._strict else []
+        except MIVFLError as error:
+            return Checked(encoders, str(error))
+        inputs = self._encode(encoders, every) if all(e.bins for e in encoders) else None
+        return Checked(encoders, " ".join(f"Its {note.text}" for note in notes), inputs)
 
 
 @dataclass(frozen=True)
@@ -65,13 +91,12 @@ class FoundRows:
         return places.items()
 
     def encode(self, encoders: list[Encoder], ids: Sequence[str]) -> NDArray[Any]:
-        inputs = np.empty(
-            (len(ids), sum(encoder.width for encoder in encoders)), input_type(encoders)
-        )
-        for table, places in self.by_table(ids):
-            if isinstance(table, KeptTable):
-                table.require_sound(encoders)
-            inputs[places] = table.encode(encoders, [ids[place] for place in places])
+        parts = [(at, own.encode(encoders, [ids[i] for i in at])) for own, at in self.by_table(ids)]
+        if len(parts) == 1:
+            return parts[0][1]
+        inputs = np.empty((len(ids), sum(e.width for e in encoders)), input_type(encoders))
+        for places, part in parts:
+            inputs[places] = part
         return inputs
 
     def flaws(self, encoders: list[Encoder], ids: Sequence[str]) -> list[Flaw]:
@@ -133,10 +158,7 @@ class LiveTable:
     def prepare(self, encoders: list[Encoder]) -> None:
         """Reach the source and read these columns, or raise what stands in the way."""
         self._opt_outs.current()
-        table = self._stored(["0"])  # any ID, so that a database is really asked
-        if isinstance(table, KeptTable):
-            table.require_sound(encoders)
-        table.encode(encoders, [])
+        self._stored(["0"]).encode(encoders, [])  # any ID, so that a database is really asked
 
     def is_in_memory(self) -> bool:
         return not is_url(self._source) and self._file.is_loaded()
@@ -173,7 +195,8 @@ class OptOuts:
 
     def without(self, table: TableData, ids: Sequence[str]) -> list[str]:
         """Return the IDs that the table holds, less those that the list may mean."""
-        held = table.held(ids)
+        if not (held := table.held(ids)) or not self.listed:
+            return held
         near = set().union(*(self._by_stem.get(_stem(id_), ()) for id_ in held))
         absent = meant_by(near, {*held, *table.held([*near])}) if near else set()
         return [id_ for id_ in held if id_ not in absent]

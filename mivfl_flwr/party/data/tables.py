@@ -24,7 +24,7 @@ from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.models.sketches import Sketcher, Sketches
 from mivfl_flwr.notes import Note, info
 from mivfl_flwr.party.data.base import PartyData
-from mivfl_flwr.party.data.values import ROOM, Batch, ColumnValues
+from mivfl_flwr.party.data.values import ROOM, Batch, ColumnValues, ScratchFile
 from mivfl_flwr.party.encoders.columns import (
     AllDifferent,
     Binning,
@@ -77,6 +77,10 @@ class TableData(PartyData[list[Encoder]]):
             return self
         summary = self._table.among(self._locate([*dates]), np.array([*dates.values()]))
         return TableData(summary, self._id, None, self._policy.model_copy(update={"opted_out": ()}))
+
+    def expect_parts(self) -> None:
+        if self._table.is_file and not self._columns.scratch:
+            self._columns.scratch = ScratchFile()
 
     def columns(self) -> list[str]:
         return self._allowed
@@ -186,7 +190,7 @@ class TableData(PartyData[list[Encoder]]):
             for column in self._meant(name, choice)
         }
 
-    def drift(self, encoders: list[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
+    def drift(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[ColumnDrift]:
         """Sum up how each column differs, in these rows, from training."""
         batch, found = self._batch(ids), []
         for encoder in encoders:
@@ -206,19 +210,18 @@ class TableData(PartyData[list[Encoder]]):
 
     def flaws(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> list[Flaw]:
         """List the cells that could not be used as they are, under the server's names."""
-        batch, found = self._batch(ids), []
-        for encoder in encoders:
-            parsed = self._columns.read(encoder, batch)
-            marks: dict[str, NDArray[Any]] = {"unknown": parsed.faults}
-            if isinstance(encoder, Numeric):
-                marks = {
-                    "unreadable": parsed.faults,
-                    "out-of-range": encoder.unseen(parsed.numbers),
-                }
-            for kind, marked in marks.items():
-                rows = marked.nonzero()[0].tolist()
-                found += [(row, self._policy.alias(encoder.name), kind) for row in rows]
-        return found
+        return [
+            (row, self._policy.alias(encoder.name), kind)
+            for encoder in encoders
+            for kind, marked in self._marks(encoder, self._batch(ids)).items()
+            for row in marked.nonzero()[0].tolist()
+        ]
+
+    def _marks(self, encoder: Encoder, batch: Batch) -> dict[str, NDArray[Any]]:
+        parsed = self._columns.read(encoder, batch)
+        if isinstance(encoder, Numeric):
+            return {"unreadable": parsed.faults, "out-of-range": encoder.unseen(parsed.numbers)}
+        return {"unknown": parsed.faults}
 
     def exclusions(self, names: Sequence[str], ids: Sequence[str]) -> list[Encoder]:
         """A column that the party itself drops is not among them."""
@@ -235,9 +238,12 @@ class TableData(PartyData[list[Encoder]]):
 
     def encode(self, encoders: Sequence[Encoder], ids: Sequence[str]) -> NDArray[Any]:
         """Return the inputs (n, P) of these rows."""
-        batch, width = self._batch(ids), sum(encoder.width for encoder in encoders)
-        limits.check(self._table.name, "encoded values", len(ids) * width)
-        inputs, start = np.empty((len(ids), width), input_type(encoders)), 0
+        return self._encode(encoders, self._batch(ids))
+
+    def _encode(self, encoders: Sequence[Encoder], batch: Batch) -> NDArray[Any]:
+        rows, width = len(batch.rows), sum(encoder.width for encoder in encoders)
+        limits.check(self._table.name, "encoded values", rows * width)
+        inputs, start = np.empty((rows, width), input_type(encoders)), 0
         for encoder in encoders:
             block = inputs[:, start : (start := start + encoder.width)]
             block[:] = encoder.encode(self._values(encoder, batch))

@@ -1,13 +1,18 @@
 """A table's columns as their encoders read them, in the rows that a step asks for."""
 
-from collections.abc import Hashable
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
+from mivfl_flwr.io.folders import writing_in
 from mivfl_flwr.io.tables.aggregates import column_reader
 from mivfl_flwr.io.tables.cells import as_categories
 from mivfl_flwr.io.tables.columns import WORD, ColumnReader, Parsed
@@ -16,7 +21,7 @@ from mivfl_flwr.io.tables.table import Table
 from mivfl_flwr.models.bins import Bins
 from mivfl_flwr.party.encoders.columns import Encoder, Numeric
 
-ROOM, BATCH_ROOM = 2**25, 2**22  # cells that are kept in whole columns, and for one batch
+ROOM, BATCH_ROOM = 2**24, 2**22  # cells that are kept in whole columns, and for one batch
 
 
 @dataclass
@@ -33,12 +38,37 @@ class Batch:
         return np.unique(self.rows, return_inverse=True)
 
 
+class ScratchFile:
+    """A temporary file without a name, which goes when this object or its process does."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, column: Parsed) -> Callable[[Rows], Parsed]:
+        """Store a column, and return its `take`. A map that stayed open would fill the memory."""
+        mappings = []
+        for array in (column.numbers, column.faults):
+            start = self._file.seek(0, os.SEEK_END)
+            mappings.append(partial(np.memmap, self._file, array.dtype, "r", start, array.shape))
+            with writing_in(Path(tempfile.gettempdir())):
+                self._file.write(np.ascontiguousarray(array).data)
+                self._file.flush()
+        numbers, faults = mappings
+        return lambda rows: Parsed(np.asarray(numbers()[rows]), np.asarray(faults()[rows]))
+
+
 class ColumnValues:
-    """Keeps whole columns while it has room. Of the others it reads only a batch's rows."""
+    """Keeps whole columns while it has room. Of the others it reads only a batch's rows.
+
+    Each part of a long batch may have rows all over a file, which would then be unpacked again for
+    each. So with a `scratch` file, the columns that memory has no room for are kept there.
+    """
 
     def __init__(self, table: Table, room: float) -> None:
         self._table, self._room = table, room
-        self._whole: dict[Hashable, Parsed] = {}
+        self._whole: dict[Hashable, Callable[[Rows], Parsed]] = {}
+        self.scratch: ScratchFile | None = None
 
     def read(self, encoder: Encoder, batch: Batch) -> Parsed:
         """Return a column's numbers, or the numbers of its categories."""
@@ -53,18 +83,19 @@ class ColumnValues:
 
     def keep(self, encoder: Numeric, parsed: Parsed) -> None:
         """Spare a second parsing of the text to which an encoder has just been fitted."""
-        self._whole[encoder.reading] = parsed
+        self._whole[encoder.reading] = parsed.take
 
     def _rows_of(self, encoder: Encoder, batch: Batch) -> Parsed:
-        if (whole := self._whole.get(key := encoder.reading)) is not None:
-            return whole.take(batch.rows)
-        if (len(self._whole) + 1) * len(self._table.lines) > self._room:
-            column = self._column(encoder, batch.rising[0])
-            # How numbers are written as text is settled by all rows, and so only once.
-            if not isinstance(encoder, Numeric) or column.is_typed(encoder.kind):
-                return self._parsed(encoder, column).take(batch.rising[1])
-        self._whole[key] = self._parsed(encoder, self._column(encoder))
-        return self._whole[key].take(batch.rows)
+        if (key := encoder.reading) not in self._whole:
+            is_full = (len(self._whole) + 1) * len(self._table.lines) > self._room
+            if is_full and not self.scratch:
+                column = self._column(encoder, batch.rising[0])
+                # How numbers are written as text is settled by all rows, and so only once.
+                if not isinstance(encoder, Numeric) or column.is_typed(encoder.kind):
+                    return self._parsed(encoder, column).take(batch.rising[1])
+            whole = self._parsed(encoder, self._column(encoder))
+            self._whole[key] = self.scratch.keep(whole) if is_full and self.scratch else whole.take
+        return self._whole[key](batch.rows)
 
     def _column(self, encoder: Encoder, rows: Rows | None = None) -> ColumnReader:
         return column_reader(self._table, encoder.name, "The model was trained with it.", rows)

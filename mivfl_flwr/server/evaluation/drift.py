@@ -1,6 +1,8 @@
 """How far a later month's columns, scores and reasons have moved since training."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.notes import Note, warning
 from mivfl_flwr.protocol import messages as m
+from mivfl_flwr.server import cutoffs
 from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.model import Reference, ServerModel
 from mivfl_flwr.server.state import ExplainedRows
@@ -20,33 +23,62 @@ REASONS_SHIFTED = 0.2
 MOVERS = 5
 
 
+@dataclass(frozen=True)
+class Counts:
+    """All that is measured of rows without labels. The parts of a batch add up."""
+
+    bands: NDArray[np.int64]  # rows in each band of scores, or predicted as each class
+    reasons: NDArray[np.int64]  # in each slot
+    flagged: int
+
+    @classmethod
+    def of(cls, model: ServerModel, explained: ExplainedRows, edges: list[float]) -> Self:
+        logits = explained.logits[m.ALL]
+        places = logits.argmax(1) if logits.shape[1] > 1 else np.searchsorted(edges, logits[:, 0])
+        slots = comparable_slots(model)[explained.slots[explained.given]]
+        return cls(
+            np.bincount(places, minlength=max(logits.shape[1], len(edges) + 1)),
+            np.bincount(slots, minlength=len(model.leads())),
+            int(cutoffs.flagged(logits, model.cutoff or np.inf).sum()),
+        )
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.bands + other.bands, self.reasons + other.reasons, self.flagged + other.flagged
+        )
+
+    @property
+    def rows(self) -> int:
+        return int(self.bands.sum())
+
+    @property
+    def reason_shares(self) -> NDArray[np.float64]:
+        return np.asarray(self.reasons / max(self.reasons.sum(), 1))
+
+
 def reference(model: ServerModel, explained: ExplainedRows, test: scoring.Scores) -> Reference:
     """Summarise the test rows. No row can be read back from it."""
     logits = explained.logits[m.ALL]
     cuts = np.unique(np.quantile(logits, np.arange(1, BANDS) / BANDS))
     edges = cuts.tolist() if logits.shape[1] == 1 else []
-    return Reference(
-        edges=edges,
-        bands=_bands(logits, edges).tolist(),
-        reasons=_reasons(model, explained).tolist(),
-        test=test,
-    )
+    counts = Counts.of(model, explained, edges)
+    bands, reasons = (counts.bands / counts.rows).tolist(), counts.reason_shares.tolist()
+    return Reference(edges=edges, bands=bands, reasons=reasons, test=test)
 
 
-def measure(model: ServerModel, explained: ExplainedRows) -> dict[str, Any] | None:
+def measure(model: ServerModel, explained: ExplainedRows, counts: Counts) -> dict[str, Any] | None:
     """Return the drift, if there are rows enough. Reasons compare only if chosen alike."""
-    if (then := model.reference) is None or len(explained.ids) < FEWEST_ROWS:
+    if (then := model.reference) is None or counts.rows < FEWEST_ROWS:
         return None
-    least = 0.5 / len(explained.ids)
     now, before = (
-        np.maximum(s, least) for s in (_bands(explained.logits[m.ALL], then.edges), then.bands)
+        np.maximum(s, 0.5 / counts.rows) for s in (counts.bands / counts.rows, then.bands)
     )
     drift: dict[str, Any] = {
         "scores": float((now - before) @ np.log(now / before)),
         "reasons": None,
     }
     if explained.toward is None and explained.slots.shape[1] == model.k:
-        change = _reasons(model, explained) - then.reasons
+        change = counts.reason_shares - then.reasons
         leads = [model.columns[i] for i in model.leads()]
         drift["reasons"] = float(np.abs(change).sum() / 2)
         drift["movers"] = [
@@ -71,27 +103,15 @@ def notes(drift: dict[str, Any] | None) -> list[Note]:
     return [warning("drift", text) for text in texts]
 
 
-def of_columns(model: ServerModel, explained: ExplainedRows) -> pd.DataFrame:
+def of_columns(model: ServerModel, figures: Mapping[str, list[m.ColumnDrift]]) -> pd.DataFrame:
     """Return drift.csv, from the parties' figures. It lacks those that they keep."""
     columns = {(column.party, column.name): column for column in model.columns}
     lines = [
         (party, found.name, found.missing, 1 - column.filled, found.unseen, found.stability)
-        for party, summaries in explained.drift.items()
+        for party, summaries in figures.items()
         for found in summaries
         if (column := columns.get((party, found.name)))
     ]
     shares = ["missing", "missing_in_training", "unseen", "stability"]
     table = pd.DataFrame(lines, columns=["party", "feature", *shares])
     return table.astype(dict.fromkeys(shares, float)).round(6)
-
-
-def _bands(logits: NDArray[Any], edges: list[float]) -> NDArray[np.float64]:
-    several = logits.shape[1] > 1
-    places = logits.argmax(1) if several else np.searchsorted(edges, logits[:, 0])
-    return np.bincount(places, minlength=max(logits.shape[1], len(edges) + 1)) / len(logits)
-
-
-def _reasons(model: ServerModel, explained: ExplainedRows) -> NDArray[np.float64]:
-    """Return each slot's share of the reasons."""
-    slots = comparable_slots(model)[explained.slots[explained.given]]
-    return np.bincount(slots, minlength=len(model.leads())) / max(len(slots), 1)

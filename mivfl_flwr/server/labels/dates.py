@@ -1,7 +1,7 @@
 """Each applicant's date, from which on a party with `time` leaves that person's rows out."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -33,7 +33,7 @@ class Dates:
         usual = self.today if self.for_all is None else self.for_all
         return np.fromiter((self.by_id.get(id_, usual) for id_ in ids), np.int32, len(ids))
 
-    def lacking(self, ids: Sequence[str]) -> int:
+    def lacking(self, ids: Iterable[str]) -> int:
         """Count the IDs that were given no date."""
         return sum(id_ not in self.by_id for id_ in ids) if self.for_all is None else 0
 

@@ -1,7 +1,7 @@
 """Turn a finished job's state into metrics.json and summary.json."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,7 +13,6 @@ from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.settings import DELTA
 from mivfl_flwr.notes import warning
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server import cutoffs
 from mivfl_flwr.server.evaluation import (
     decisions,
     drift,
@@ -116,17 +115,21 @@ def of_training(state: State, labels: Labels) -> Metrics:
     }
 
 
-def of_explaining(state: State, outcomes: Outcomes | None) -> Metrics:
+def of_part(state: State) -> Metrics:
+    """Return what it takes to write the lines of explained rows."""
+    return of_any_job(state, "explain") | {"toward": state.explained.toward}
+
+
+def of_explaining(state: State, counts: drift.Counts, outcomes: Outcomes | None) -> Metrics:
     """Add the drift and, given later labels, how the predictions fared."""
     model, alignment, explained = state.model, state.alignment, state.explained
-    target, moved = model.target, drift.measure(model, explained)
+    target, moved = model.target, drift.measure(model, explained, counts)
     state.notes += drift.notes(moved)
-    metrics: Metrics = of_any_job(state, "explain") | {"toward": explained.toward, "drift": moved}
+    metrics: Metrics = of_part(state) | {"drift": moved}
     metrics |= _how_trained(model) | {"audit": model.audit}
     metrics["training_test"] = model.reference.test if model.reference else None
     if model.cutoff:
-        flagged = cutoffs.flagged(explained.logits[m.ALL], model.cutoff)
-        flagged_share = decisions.share(flagged, np.ones(len(flagged)))
+        flagged_share = counts.flagged / counts.rows if counts.rows else None
         metrics["decisions"] = {"cutoff": model.cutoff, "flagged_share": flagged_share}
     if outcomes is None:
         return metrics
@@ -222,7 +225,7 @@ def _evidence(state: State, found: Metrics, truth: NDArray[Any], extras: Extras)
 
 
 def _labelled(
-    target: Target, ids: list[str], outcomes: Mapping[str, Any]
+    target: Target, ids: Sequence[str], outcomes: Mapping[str, Any]
 ) -> tuple[NDArray[np.int64], NDArray[Any]]:
     rows = [row for row, id_ in enumerate(ids) if outcomes.get(id_) is not None]
     dtype = float if target.task == "regression" else object

@@ -1,7 +1,7 @@
 """Turn a finished job's state into the tables that users read."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -133,7 +133,7 @@ def _names(model: ServerModel, positions: NDArray[Any]) -> Lines:
     return {"party": parties[positions], "feature": reasons[positions]}
 
 
-def outcomes(ids: list[str], labels: Labels) -> pd.DataFrame:
+def outcomes(ids: Sequence[str], labels: Labels) -> pd.DataFrame:
     table = pd.DataFrame({"id": ids, "outcome": labels.of(ids)})
     weights = labels.extras.weights(ids)
     return table if weights is None else table.assign(weight=weights)

@@ -1,26 +1,29 @@
 """Meet the parties, and agree on the rows."""
 
-import operator
 import secrets
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, compress, filterfalse
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mivfl_flwr.config.settings import Alignment
 from mivfl_flwr.crypto import matching
 from mivfl_flwr.crypto.keys import KEY_BYTES, Key
 from mivfl_flwr.errors import MIVFLError, PartyError
+from mivfl_flwr.io.tables import limits
 from mivfl_flwr.io.tables.cells import fold
 from mivfl_flwr.io.tables.ids import diagnose, diagnose_blindly
+from mivfl_flwr.io.tables.keys import KeyList, Keys, as_keys, places_in
 from mivfl_flwr.notes import Note, info, warning
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.replies import BadReply
 from mivfl_flwr.server.stages.stage import MEBIBYTE, Stage
 from mivfl_flwr.server.state import AlignedRows, State
+
+Held = dict[str, NDArray[np.bool_]]
 
 
 @dataclass
@@ -36,8 +39,12 @@ class Align(Stage[m.Welcome]):
     reply = m.Welcome
 
     @abstractmethod
-    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
-        """Return IDs that each party holds, all the wanted ones among them, and note doubts."""
+    def held(self, keys: Keys, notes: list[Note], replies: Mapping[str, m.Welcome]) -> Held:
+        """Mark, among the rising `keys`, those that each party holds, and note doubts."""
+
+    @cached_property
+    def _wanted(self) -> list[str]:
+        return sorted(set(self.wanted or ()))
 
     def most_bytes(self, state: State, party: str) -> int:
         return 1024 * MEBIBYTE
@@ -68,15 +75,11 @@ class Align(Stage[m.Welcome]):
         sizes = {party: reply.rows for party, reply in replies.items()}
         if state.model.id_column is None:
             _require_equal_lengths(sizes, self.rows)
-        held = self.held(state.notes, replies)
-        listed = chain.from_iterable(_distinct(replies))
-        ids = _in_order(dict.fromkeys(listed if self.wanted is None else self.wanted))
-        holding = {
-            party: np.ones(len(ids), bool)
-            if self.wanted is None and len(own) == len(ids)
-            else np.fromiter(map(own.__contains__, ids), bool, len(ids))
-            for party, own in ((party, held.get(party, set())) for party in state.model.parties)
-        }
+        keys = _union(replies) if self.wanted is None else _checked_keys(self._wanted)
+        held, order = self.held(keys, state.notes, replies), _numbers_first(keys)
+        ids = KeyList(keys[order]) if self.wanted is None else [self._wanted[i] for i in order]
+        nobody = np.zeros(len(keys), bool)
+        holding = {party: held.get(party, nobody)[order] for party in state.model.parties}
         used = (np.any if state.model.for_absence else np.all)([*holding.values()], 0)
         if not used.any() and (self.wanted is None or not state.model.columns):
             counts = ", ".join(f"{party!r} holds {holding[party].sum()}" for party in held)
@@ -112,32 +115,39 @@ class AlignPlainly(Align):
 
     def check(self, state: State, party: str, reply: m.Welcome) -> None:
         super().check(state, party, reply)
-        if reply.ids is None or not _are_distinct(reply.ids):
-            raise BadReply(party, "It sent no IDs, or repeated ones.")
+        try:
+            keys = _keys(reply)
+            keys.tobytes().decode()
+        except ValueError:
+            raise BadReply(party, "It sent no IDs, or malformed ones.") from None
+        if (keys[1:] <= keys[:-1]).any():
+            raise BadReply(party, "Its IDs are repeated, or out of order.")
 
-    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
-        first = next(iter(replies.values())).ids or []
-        common = set(first)
-        held = {p: common if r.ids == first else set(r.ids or ()) for p, r in replies.items()}
-        wanted = common if self.wanted is None else set(self.wanted)
-        for party, ids in held.items():
-            if ids is not wanted and (diagnosis := diagnose(wanted, ids)):
-                notes.append(info("ids", diagnosis, party=party))
+    def held(self, keys: Keys, notes: list[Note], replies: Mapping[str, m.Welcome]) -> Held:
+        """Without wanted IDs, each party's are compared with the first party's."""
+        held = {party: _among(_keys(reply), keys) for party, reply in replies.items()}
+        usual = next(iter(held.values())) | (self.wanted is not None)
+        for party, own in held.items():
+            if not own[usual].all():
+                wanted, theirs = keys[usual], _keys(replies[party])
+                lacked, spare = keys[usual & ~own], theirs[~_among(wanted, theirs)]
+                if found := diagnose(KeyList(wanted), KeyList(lacked), KeyList(spare)):
+                    notes.append(info("ids", found, party=party))
         return held
 
 
-class LookUp(AlignPlainly):
+class LookUp(Align):
     """Name the IDs to every party, and hear which of them it holds."""
 
     def most_bytes(self, state: State, party: str) -> int:
         return 4 * MEBIBYTE
 
     def requests(self, state: State) -> Mapping[str, m.Hello]:
-        asked = {"action": "serve", "ids": sorted(set(self.wanted or ()))}
+        asked = {"action": "serve", "ids": self._wanted}
         return {p: hello.model_copy(update=asked) for p, hello in super().requests(state).items()}
 
-    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
-        return {party: set(reply.ids or ()) for party, reply in replies.items()}
+    def held(self, keys: Keys, notes: list[Note], replies: Mapping[str, m.Welcome]) -> Held:
+        return {party: np.isin(keys, as_keys(reply.ids or [])) for party, reply in replies.items()}
 
 
 class AlignPrivately(Align):
@@ -147,16 +157,12 @@ class AlignPrivately(Align):
     """
 
     @cached_property
-    def _ids(self) -> list[str]:
-        return sorted(set(self.wanted or ()))
-
-    @cached_property
     def _key(self) -> Key:
         return Key(secrets.token_bytes(KEY_BYTES))
 
     @cached_property
     def _blinded(self) -> matching.Points:
-        return matching.blind([id_.encode() for id_ in self._ids], self._key)
+        return matching.blind([id_.encode() for id_ in self._wanted], self._key)
 
     def requests(self, state: State) -> Mapping[str, m.Hello]:
         requests = super().requests(state)
@@ -166,22 +172,21 @@ class AlignPrivately(Align):
 
     def check(self, state: State, party: str, reply: m.Welcome) -> None:
         super().check(state, party, reply)
-        for points, rows in ((reply.reblinded, len(self._ids)), (reply.blinded, reply.rows)):
+        for points, rows in ((reply.reblinded, len(self._wanted)), (reply.blinded, reply.rows)):
             if points is None or points.dtype != np.uint8 or points.shape != (rows, matching.POINT):
                 raise BadReply(party, "Its blinded IDs are missing or have the wrong shape.")
 
-    def held(self, notes: list[Note], replies: Mapping[str, m.Welcome]) -> dict[str, set[str]]:
+    def held(self, keys: Keys, notes: list[Note], replies: Mapping[str, m.Welcome]) -> Held:
         held = {}
         for party, reply in replies.items():
             assert reply.reblinded is not None
             assert reply.blinded is not None
             try:
-                theirs = set(matching.keys(matching.reblind(reply.blinded, self._key)).tolist())
+                theirs = np.sort(matching.keys(matching.reblind(reply.blinded, self._key)))
             except ValueError as error:
                 raise PartyError(party, f"Its blinded IDs cannot be used: {error}.") from None
-            ours = matching.keys(reply.reblinded).tolist()
-            held[party] = set(compress(self._ids, map(theirs.__contains__, ours)))
-            if found := diagnose_blindly(self._ids, len(held[party]), reply.rows, reply.id_shape):
+            own = held[party] = _among(theirs, matching.keys(reply.reblinded))
+            if found := diagnose_blindly(self._wanted, own.sum(), reply.rows, reply.id_shape):
                 notes.append(info("ids", found, party=party))
         return held
 
@@ -240,17 +245,34 @@ def _require_equal_lengths(lengths: Mapping[str, int], labels: int | None) -> No
         raise MIVFLError(f"Tables that are aligned by position need the same rows, but {listed}.")
 
 
-def _are_distinct(ids: list[str]) -> bool:
-    return all(map(operator.lt, ids, ids[1:])) or len(set(ids)) == len(ids)
+def _keys(reply: m.Welcome) -> Keys:
+    """View the IDs that a party sent in the clear, or raise `ValueError`."""
+    if (plain := reply.plain) is None or plain.dtype != np.uint8 or plain.ndim != 2:
+        raise ValueError
+    return plain.view(f"S{plain.shape[1]}").reshape(reply.rows)
 
 
-def _distinct(replies: Mapping[str, m.Welcome]) -> list[list[str]]:
-    """Return the parties' lists of IDs. Often they are all the same, and are then kept once."""
-    first, *others = (reply.ids or [] for reply in replies.values())
-    return [first, *(own for own in others if own != first)]
+def _checked_keys(ids: list[str]) -> Keys:
+    size = len(ids) * max(map(len, ids), default=0)
+    limits.check("The list of IDs", "bytes once decompressed", size, "Check its longest line.")
+    return as_keys(ids)
 
 
-def _in_order(ids: Iterable[str]) -> list[str]:
-    """Sort 9 before 10, and numbers before other text."""
-    ordered = sorted(ids)
-    return [*sorted(filter(str.isdigit, ordered), key=len), *filterfalse(str.isdigit, ordered)]
+def _union(replies: Mapping[str, m.Welcome]) -> Keys:
+    union, *others = map(_keys, replies.values())
+    for own in others:
+        if len(more := own[~_among(union, own)]):
+            union = np.sort(np.concatenate([union, more]), kind="stable")
+    return union
+
+
+def _among(rising: Keys, wanted: Keys) -> NDArray[np.bool_]:
+    if np.array_equal(rising, wanted):
+        return np.ones(len(wanted), bool)
+    return places_in(rising, wanted) >= 0
+
+
+def _numbers_first(rising: Keys) -> NDArray[np.int64]:
+    """Order 9 before 10, and numbers before other text."""
+    ranks = np.where(np.strings.isdigit(rising), np.strings.str_len(rising), rising.itemsize + 1)
+    return np.argsort(ranks, kind="stable")

@@ -31,7 +31,7 @@ class Stage(ABC, Generic[R]):
         features, judged = len(model.positions(party)), 512 * min(rows, 20_000) * model.width
         return MEBIBYTE + 1024 * features + 16 * rows * (features + 1) * (model.width + 1) + judged
 
-    def seeded(self, seed: int) -> AbstractContextManager[None]:
+    def seeded(self, state: State, work: str) -> AbstractContextManager[None]:
         """Return a context in which the stage's work can be repeated."""
         return nullcontext()
 

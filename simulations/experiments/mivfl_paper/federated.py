@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mivfl_flwr import PartyClient, Settings
+from mivfl_flwr import Settings
 from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.local import direct, side_by_side
-from mivfl_flwr.party.client import simulated_party
+from mivfl_flwr.party.responder import Responder, simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.server.job import Job
 from mivfl_flwr.server.labels.labels import Labels
@@ -67,7 +67,7 @@ def tables(data: VerticalData) -> dict[str, pd.DataFrame]:
 
 def clients(
     held: Mapping[str, pd.DataFrame], folder: str, increasing: Sequence[str] = ()
-) -> dict[str, PartyClient]:
+) -> dict[str, Responder]:
     made = {}
     for name, table in held.items():
         options = FileOptions.of({"increasing": [c for c in increasing if c in table]})

@@ -36,7 +36,8 @@ class Predict(NetworkStage[m.Outputs]):
     def requests(self, state: State) -> Mapping[str, m.Request]:
         explained, save = state.explained, bool(state.training.ids)
         return {
-            party: m.GetOutputs(ids=explained.ids_at(party), save=save) for party in state.present
+            party: m.GetOutputs(ids=explained.ids_at(party), save=save, is_part=explained.is_part)
+            for party in state.present
         }
 
     def check(self, state: State, party: str, reply: m.Outputs) -> None:

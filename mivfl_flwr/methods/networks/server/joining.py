@@ -29,7 +29,7 @@ def head(model: ServerModel, weights: Weights | None = None) -> Head:
 
 def finished_head(model: ServerModel, name: str) -> Head:
     """Return a trained head in double precision. It is built once."""
-    built: dict[str, Head] = model._built
+    built: dict[str, Head] = model.built
     if name not in built:
         built[name] = head(model, model.heads[name]).double()
     return built[name]

@@ -57,10 +57,10 @@ class ScorecardLearner(Learner):
     ) -> m.Reply:
         if not isinstance(request, m.GetPoints):
             raise MIVFLError(f"Its method has no step {request.kind!r}.")
-        return reasons.answer(request, model, reasons.cell_points(model, inputs))
+        return reasons.answer(request, model, model.finished_terms.points(inputs))
 
     def points(self, model: PartyModel, curves: Sequence[Curve], inputs: NDArray[Any]) -> Points:
-        return reasons.cell_points(model, inputs)
+        return model.finished_terms.points(inputs)
 
     def logits(self, model: PartyModel) -> Logits:
-        return lambda inputs: POINT * reasons.cell_points(model, inputs).sum(1)
+        return lambda inputs: POINT * model.finished_terms.points(inputs).sum(1)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.models.bins import UNKNOWN
 from mivfl_flwr.models.points import Points
 from mivfl_flwr.party.model import PartyModel
@@ -35,8 +34,14 @@ def answer(request: m.GetPoints, model: PartyModel, points: Points) -> m.Points:
 
 def placed(values: NDArray[Any], masking: m.Masking) -> NDArray[Any]:
     """Put the party's values (n, C) in their places among all parties' rows."""
-    places = np.arange(masking.rows) if masking.places is None else masking.places
-    if places.shape != (len(values),) or ((places < 0) | (places >= masking.rows)).any():
+    if masking.places is None and len(values) == masking.rows:
+        return values
+    places = masking.places
+    if (
+        places is None
+        or places.shape != (len(values),)
+        or ((places < 0) | (places >= masking.rows)).any()
+    ):
         raise MIVFLError("The places of its rows in the sum do not fit them.")
     whole = np.zeros((masking.rows, values.shape[1]), values.dtype)
     whole[places] = values
@@ -46,8 +51,3 @@ def placed(values: NDArray[Any], masking: m.Masking) -> NDArray[Any]:
 def unmuted(model: PartyModel, inputs: NDArray[Any]) -> NDArray[Any]:
     muted = np.isin(np.arange(inputs.shape[1]), model.muted) if model.muted else None
     return inputs if muted is None else np.where(muted, np.float32(UNKNOWN), inputs)
-
-
-def cell_points(model: PartyModel, inputs: NDArray[Any]) -> Points:
-    table = model.networks[m.ALL]["points"]
-    return card.cell_points(model.bins, model.pairs, table, unmuted(model, inputs))

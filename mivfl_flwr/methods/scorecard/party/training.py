@@ -10,7 +10,7 @@ from mivfl_flwr.crypto.keys import Key, digest
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.methods.scorecard import card, queries
 from mivfl_flwr.methods.scorecard.party import leaks, planning, reasons
-from mivfl_flwr.methods.scorecard.party.reasons import cell_points, unmuted
+from mivfl_flwr.methods.scorecard.party.reasons import unmuted
 from mivfl_flwr.methods.scorecard.queries import Queries
 from mivfl_flwr.models import additive, links
 from mivfl_flwr.models.bins import AdditiveFit
@@ -154,7 +154,7 @@ def _masked_logits(
     """Keep the weights as points, and answer with the logits that they give."""
     model.networks[m.ALL], model.outcome = {"points": to_points(weights)}, request.outcome
     if request.last and not request.first:
-        whole = reasons.placed(cell_points(model, inputs).sum(1), request.masking)
+        whole = reasons.placed(model.terms().points(inputs).sum(1), request.masking)
     else:
         terms = asked.basis.matrix(with_pairs(unmuted(model, inputs), model.pairs))
         whole = _with_noise(model, request, terms @ weights)

@@ -36,6 +36,7 @@ class SumPoints(Stage[m.Points]):
             party: m.GetPoints(
                 ids=explained.ids_at(party),
                 save=bool(state.training.ids),
+                is_part=explained.is_part,
                 masking=summing.masking(party),
                 slots=own_slots(model, party)[1],
                 k=self.k or model.k,
@@ -48,8 +49,7 @@ class SumPoints(Stage[m.Points]):
 
     def summing(self, state: State) -> Summing:
         key = Key(bytes.fromhex(state.secret))
-        nonce = key.derive("nonce").secret[:16].hex()
-        return Summing(state.explained, nonce, key, state.model.for_absence)
+        return Summing(state.explained, state.token("nonce"), key, state.model.for_absence)
 
     def check(self, state: State, party: str, reply: m.Points) -> None:
         model, explained = state.model, state.explained

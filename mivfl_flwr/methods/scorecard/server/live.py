@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -29,11 +30,11 @@ class LookUpAndSum(SumPoints):
 
     def absorb(self, state: State, replies: Mapping[str, m.Points]) -> bool:
         held = {party: np.asarray(reply.held) for party, reply in replies.items()}
-        used = (np.any if state.model.for_absence else np.all)([*held.values()], 0)
+        used = reduce(np.logical_or if state.model.for_absence else np.logical_and, held.values())
         terms = {party: reply.terms for party, reply in replies.items()}
         state.alignment = AlignedRows(ids=state.explained.ids, held=held, used=used, terms=terms)
         self.then(state)
-        for party, reply in replies.items():
+        for party, reply in replies.items() if not used.all() else ():
             reply.masked, kept = reply.masked[used], used[held[party]]
             for reasons in filter(None, (reply.reasons, reply.adverse)):
                 reasons.slots, reasons.points = reasons.slots[kept], reasons.points[kept]
