@@ -1,7 +1,7 @@
 import gc
 import os
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,9 @@ from nacl import bindings as sodium
 
 from mivfl.cli import main as cli
 from mivfl_flwr import Settings
+from mivfl_flwr.crypto.keys import Key
+from mivfl_flwr.models import sketches
+from mivfl_flwr.party.keyring import KeyAgreement
 from simulations.engines.offline import OFFLINE
 from strategies import MIVFLStrategy
 from tests.grid import Clock
@@ -21,9 +24,10 @@ os.environ.update(OFFLINE)
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests starve its workers)
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
-# Most tests sketch the same columns, and hashing their bands to the curve is a pure function.
-for step in ("crypto_core_ed25519_from_uniform", "crypto_sign_ed25519_pk_to_curve25519"):
-    setattr(sodium, step, cache(getattr(sodium, step)))
+# Most tests sketch the same columns, and these are pure functions that take long.
+for step in ("core_ed25519_from_uniform", "sign_ed25519_pk_to_curve25519", "scalarmult"):
+    setattr(sodium, f"crypto_{step}", cache(getattr(sodium, f"crypto_{step}")))
+sketches.Sketcher = lru_cache(8)(sketches.Sketcher)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -60,8 +64,19 @@ def no_wait_for_the_disk(monkeypatch):
 @pytest.fixture(autouse=True)
 def parties_in_turn(request, monkeypatch):
     """The tests keep every core busy, so forking for the parties would only add work."""
-    if not any(map(request.node.get_closest_marker, ("flower", "side_by_side"))):
+    if not request.node.get_closest_marker("side_by_side"):
         monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
+@pytest.fixture(autouse=True)
+def lasting_blinding_keys(request, monkeypatch):
+    """Give each party one key for all its models, so that the cache above knows its bands."""
+    if not request.node.get_closest_marker("new_keys"):
+        monkeypatch.setattr(KeyAgreement, "blinding", property(lambda own: key_of(own.party)))
+
+
+def key_of(party):
+    return Key(b"for the tests").derive(party)
 
 
 @pytest.fixture

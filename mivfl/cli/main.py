@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from copy import copy
 from typing import Annotated
 
 import typer
@@ -31,10 +32,17 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a user's letters
     try:
-        app()
+        _only(sys.argv[1:2])()
     except (MIVFLError, OSError) as error:
         terminal.say(f"Error: {error}", "red", error=True)
         sys.exit(1)
+
+
+def _only(named: list[str]) -> typer.Typer:
+    """Leave out the commands that are not named, as Typer takes long to build all their flags."""
+    own = copy(app)
+    own.registered_commands = [c for c in app.registered_commands if [c.name] == named]
+    return own if own.registered_commands else app
 
 
 @app.callback(invoke_without_command=True)
@@ -52,11 +60,12 @@ for command in (
     *(runs.worth, runs.what_if, *results.COMMANDS, experiments.reproduce, experiments.benchmark),
     *(deployment.init, deployment.check, serving.serve, serving.serve_party, purge.purge),
 ):
-    app.command()(command)
+    app.command(command.__name__.replace("_", "-"))(command)
 
 # Flower's own parser reads these flags, and prints their help.
 for program in (deployment.link, deployment.node):
     app.command(
+        program.__name__,
         add_help_option=False,
         context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     )(program)

@@ -6,6 +6,7 @@ import sys
 import threading
 import zlib
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -115,11 +116,17 @@ def sync(path: Path) -> None:
 
 
 def _checksum(metadata: dict[str, str], packet: Packet) -> str:
-    shapes = [(array.dtype.name, array.shape) for array in packet]
+    shapes = [(_name(array.dtype), array.shape) for array in packet]
     crc = zlib.crc32(json.dumps([metadata, shapes], sort_keys=True).encode())
     for array in packet:
         crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy works this out anew each time, and a model has hundreds of arrays."""
+    return dtype.name
 
 
 def _verify(metadata: dict[str, str], packet: Packet) -> None:

@@ -32,9 +32,10 @@ Sketches = dict[Kind, Bits]
 
 
 class Sketcher:
-    """Projections over n rows, the same for all who hold the same generator."""
+    """Projections over n rows, the same for all who hold the same seed."""
 
-    def __init__(self, rows: int, random: np.random.Generator, contrasts: bool = False) -> None:
+    def __init__(self, rows: int, seed: int, contrasts: bool = False) -> None:
+        random = np.random.default_rng(seed)
         self.contrasts = contrasts  # whether to sketch amounts and directions too
         # Folding rows into buckets keeps angles, and bounds the dense projection's size.
         buckets = min(rows, BUCKETS)

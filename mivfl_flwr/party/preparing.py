@@ -15,7 +15,7 @@ from mivfl_flwr.party.keyring import Keyring
 from mivfl_flwr.party.learner import Learner
 from mivfl_flwr.party.model import PartyModel
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.seeds import generator
+from mivfl_flwr.seeds import derive
 
 FEWEST = 20  # rows, below which a description of the columns would describe single people
 
@@ -81,7 +81,7 @@ class Preparation:
         request, data = self._request, self._data
         # Where a party may lack a row, half of a difference would be far worse than none.
         contrasts = self._learner.contrasts and not request.partial
-        sketcher = sketches.Sketcher(len(ids), generator(request.seed, "sketch"), contrasts)
+        sketcher = sketches.Sketcher(len(ids), derive(request.seed, "sketch"), contrasts)
         made = data.sketches(self._encoders, ids, sketcher)
         if excluded := data.exclusions(request.exclude, ids):
             reply.sketched_exclusions = data.features(excluded, ids)

@@ -1,5 +1,7 @@
 """Effects and ranks, checked by scoring rows again with other values."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,17 +69,8 @@ def rescored(model, tables, ids, classes):
     return pd.DataFrame(effects)
 
 
-@pytest.mark.parametrize(
-    ("method", "task", "toward"),
-    [
-        *((method, "multiclass", None) for method in SETTINGS),
-        *((method, "multiclass", "2") for method in SETTINGS),
-        ("fast", "binary", "0"),
-        ("fast", "regression", None),
-        ("paper", "regression", "lower"),
-    ],
-)
-def test_large_effects_have_the_sign_that_rescoring_gives(method, task, toward):
+@cache
+def trained_for(method, task):
     random = np.random.default_rng(0)
     a, b = noise(random, 1000, "a", 2), noise(random, 1000, "b", 1)
     signal = 3 * a["a0"] + 2 * b["b0"] + 2 * a["a1"] * b["b0"]
@@ -89,6 +82,21 @@ def test_large_effects_have_the_sign_that_rescoring_gives(method, task, toward):
     }[task]
     federation = Federation.of(y, a=a, b=b)
     model = mivfl.train(federation.labels, "y", federation.tables, k=3, **SETTINGS[method])
+    return federation, model
+
+
+@pytest.mark.parametrize(
+    ("method", "task", "toward"),
+    [
+        *((method, "multiclass", None) for method in SETTINGS),
+        *((method, "multiclass", "2") for method in SETTINGS),
+        ("fast", "binary", "0"),
+        ("fast", "regression", None),
+        ("paper", "regression", "lower"),
+    ],
+)
+def test_large_effects_have_the_sign_that_rescoring_gives(method, task, toward):
+    federation, model = trained_for(method, task)
     rows = model.predictions.set_index("id")[:80]
     explained = {
         "regression": None,

@@ -54,6 +54,7 @@ def test_the_demo_warns_of_nothing_and_finds_the_planted_reasons(clone):
     assert set(shared) == {"annual_income", "maximum of monthly_income"}
 
 
+@pytest.mark.side_by_side
 def test_the_readme_leads_to_a_notice(clone, command, monkeypatch):
     monkeypatch.chdir(clone)
     lines = commands("README.md")

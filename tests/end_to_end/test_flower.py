@@ -1,6 +1,7 @@
 """Real `flwr run` simulations on Ray."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,13 @@ from contextlib import chdir
 
 import pytest
 
+from mivfl_flwr.config.files import FileOptions
+from mivfl_flwr.config.run import RunConfig
+from mivfl_flwr.io.partition import demo_tables
+from mivfl_flwr.io.results import read_metrics
+from mivfl_flwr.local import direct
+from mivfl_flwr.party.responder import simulated_party
+from mivfl_flwr.server.dispatch import job_for
 from simulations.engines.flower import flwr_run, superlink
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
@@ -20,19 +28,15 @@ pytestmark = pytest.mark.flower
 
 
 def test_both_engines_give_the_same_result(tmp_path, command):
+    """For a scorecard. The README's runs, below, show the same of the fast method."""
     labels, parties = lenders().write(tmp_path / 'it\'s a "data", set')
-    flags = [*labels, *parties, "--method=fast", "--rounds=2", "--masked-rounds=1"]
-    flags += ["--explainer-steps=10"]
-    local = tmp_path / "local"
+    flags, local = [*labels, *parties, "--rounds=2"], tmp_path / "local"
     assert command("train", *flags, "--out", local)[0] == 0
     done = mivfl("train", *flags, "--engine", "simulation", "--out", "run", home=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "Training on selected columns" in done.stderr
+    assert "Training the scorecard" in done.stderr
     same_output(local, tmp_path / "run", ("predictions", "explanations", "split", "overlaps"))
-    left, right = (
-        json.loads((run / "metrics.json").read_text()) for run in (local, tmp_path / "run")
-    )
-    assert (left["round_trips"], left["bytes"]) == (right["round_trips"], right["bytes"])
+    assert read_metrics(local)["round_trips"] == read_metrics(tmp_path / "run")["round_trips"]
     assert command("explain", tmp_path / "run", *parties, "--out", tmp_path / "later")[0] == 0
     assert command("explain", local, *parties, "--out", tmp_path / "again")[0] == 0
     same_output(tmp_path / "later", tmp_path / "again")
@@ -75,20 +79,29 @@ def link(tmp_path_factory):
         yield home, environment
 
 
-def test_the_readmes_two_runs_of_the_checkout_train_a_scorecard_and_mivfl(link):
+def test_the_readmes_two_runs_of_the_checkout_train_a_scorecard_and_mivfl(link, tmp_path):
     home, environment = link
+    # Flower lists every file of an app, and those of .venv take it several seconds for each run.
+    shutil.copytree(ROOT, checkout := tmp_path / "checkout", ignore=shutil.ignore_patterns(".*"))
     activate, (_, exported), *lines = [*commands("README.md")][2:6]
     assert activate == ["source", ".venv/bin/activate"]
     for line in lines:
-        subprocess.run(line, cwd=ROOT, env=environment | dict([exported.split("=")]), check=True)
-    runs = {
-        json.loads((run / "metrics.json").read_text())["method"]: run
-        for run in (home / "runs").glob("[0-9]*")
-    }
+        subprocess.run(
+            line, cwd=checkout, env=environment | dict([exported.split("=")]), check=True
+        )
+    runs = {read_metrics(run)["method"]: run for run in (home / "runs").glob("[0-9]*")}
     assert runs.keys() == {"scorecard", "fast"}
     for run in runs.values():
         assert set(read(run / "explanations.csv")["party"]) == {"party-1", "party-2"}
         assert "Verdict" in (run / "report.html").read_text()  # its templates are in the bundle
+
+    job, local = job_for(RunConfig()), tmp_path / "local"
+    tables = zip(job.state.present, demo_tables(2)[1], strict=True)
+    job.run(direct({p: simulated_party(p, table, local, FileOptions()) for p, table in tables}))
+    job.write(local)
+    same_output(local, runs["fast"], ("predictions", "explanations", "split", "overlaps"))
+    left, right = map(read_metrics, (local, runs["fast"]))
+    assert (left["round_trips"], left["bytes"]) == (right["round_trips"], right["bytes"])
 
 
 def test_an_existing_app_keeps_its_handler_and_its_mod(link):

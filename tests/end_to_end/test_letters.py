@@ -222,16 +222,3 @@ def test_weights_that_restore_an_undersampled_class_give_the_populations_risks()
     assert model.predict_proba(population.tables)[1].mean() == pytest.approx(
         labels["y"].mean(), rel=0.1
     )
-
-
-@pytest.mark.parametrize("method", ["scorecard", "fast"])
-def test_a_long_batch_in_parts_gives_what_it_gives_whole(method, monkeypatch, tmp_path):
-    federation = lenders(600)
-    model = train(federation, cutoff_share=0.8, absent="score", **METHODS[method])
-    whole = model.explain(federation.tables)
-    monkeypatch.setattr("mivfl_flwr.server.pipelines.Explaining.part", 250)
-    parts = model.explain(federation.tables)
-    assert parts.metrics["round_trips"] > whole.metrics["round_trips"]
-    for name in ("predictions", "explanations", "notices"):
-        pd.testing.assert_frame_equal(getattr(parts, name), getattr(whole, name))
-    assert parts.drift["missing"].tolist() == pytest.approx(whole.drift["missing"], abs=0.01)

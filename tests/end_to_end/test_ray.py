@@ -13,7 +13,7 @@ from mivfl_flwr import MIVFLError
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
 from simulations.engines.resources import Resources
-from tests.support import mivfl, same_output
+from tests.support import lenders, mivfl, same_output
 
 
 @pytest.mark.parametrize(
@@ -62,10 +62,10 @@ def cluster(tmp_path):
 
 
 @pytest.mark.flower
-def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(
-    trained, cluster, tmp_path, command
-):
-    flags = [trained.run, *trained.parties, "--toward=default", "--labels", trained.labels[1]]
+def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(cluster, tmp_path, command):
+    labels, parties = lenders().write(tmp_path)
+    assert command("train", *labels, *parties, "--rounds=2", "--out", tmp_path / "model")[0] == 0
+    flags = [tmp_path / "model", *parties, "--toward=default", "--labels", labels[1]]
     assert command("explain", *flags, "--out", tmp_path / "local")[0] == 0
     flags += ["--out=run", "--engine", "simulation", "--ray-address", cluster]
     with pytest.raises(MIVFLError, match=r"at most 1 CPU\(s\) and 1 GPU\(s\)"):

@@ -65,31 +65,44 @@ def lender(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("There is no chromium on the PATH.")
     from playwright.sync_api import sync_playwright
 
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-quic",
+        "--disable-gpu",
+    ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=quiet)
+        yield playwright.chromium.launch(executable_path=path, args=quiet).new_page()
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab):
     """Open a run's report, and afterwards require that it neither complained nor fetched."""
-    page, complaints, requests = browser.new_page(), [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: requests.append(request.url))
+    complaints, requests, size = [], [], tab.viewport_size
+    listeners = {
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(error),
+        "dialog": lambda dialog: (complaints.append(dialog.message), dialog.dismiss()),
+        "request": lambda request: requests.append(request.url),
+    }
+    for listener in listeners.items():
+        tab.on(*listener)
 
     def open_(run, name="report.html"):
-        page.goto((run / name).as_uri())
-        return page
+        tab.goto((run / name).as_uri())
+        return tab
 
     yield open_
-    page.close()
+    tab.goto("about:blank")
+    for listener in listeners.items():
+        tab.remove_listener(*listener)
+    tab.set_viewport_size(size)
+    tab.emulate_media(media="null")
     assert not complaints
     assert requests
     assert all(re.fullmatch(r"data:.*|file:.*(\.html|/report-rows/\d+\.js)", u) for u in requests)
@@ -462,6 +475,22 @@ def test_every_one_of_100_000_ids_is_found(trained, tmp_path, monkeypatch, visit
         assert f"+{(3 * row + 1) % 997}\n" in answer
     assert "learnt from" in look_up(page, results.split.query("split == 'train'").id.iloc[0])
     assert all("not among the rows" in look_up(page, id_) for id_ in ("!", "n100000", "z"))
+
+
+def test_a_page_that_is_written_in_parts_ranks_as_the_whole_and_finds_every_part(
+    lender, tmp_path, command, monkeypatch, visit
+):
+    flags = ["explain", lender.run, *lender.parties, "--out"]
+    assert command(*flags, tmp_path / "whole")[0] == 0
+    monkeypatch.setattr("mivfl_flwr.server.pipelines.Explaining.part", 600)
+    assert command(*flags, tmp_path / "parts")[0] == 0
+    ids, shown = read(tmp_path / "whole/notices.csv").id.iloc[[0, 400, -1]], []
+    for run in ("whole", "parts"):
+        page = visit(tmp_path / run)
+        shown.append([page.locator("#columns table").first.inner_text()])
+        shown[-1] += [look_up(page, id_) for id_ in ids]
+    assert shown[0] == shown[1]
+    assert len([*(tmp_path / "parts/report-rows").iterdir()]) == 2
 
 
 def test_files_of_another_run_beside_the_page_are_not_believed(

@@ -34,17 +34,21 @@ def applicants(task):
     return Federation.of(y, bank=bank, telco=telco)
 
 
-def points_by_hand(card, cell):
-    listed = card.set_index(["kind", "value"]).points
-    if pd.isna(cell):
-        return listed["missing", ""]
-    if isinstance(cell, str):
-        return listed.get(("category", cell), listed["other", ""])
-    read = (lambda v: pd.Timestamp(v).value) if isinstance(cell, pd.Timestamp) else float
-    codes, knots = (card[card.kind == kind] for kind in ("code", "knot"))
-    between = np.interp(read(cell), knots.value.map(read), knots.points)
-    exact = dict(zip(codes.value.map(read), codes.points, strict=True))
-    return exact.get(read(cell), np.floor(round(between, 6) + 0.5))
+def points_by_hand(card, cells):
+    listed = card.set_index(["kind", "value"]).points.to_dict()
+    codes, knots = (card[card.kind == kind].to_dict("list") for kind in ("code", "knot"))
+
+    def points(cell):
+        if pd.isna(cell):
+            return listed["missing", ""]
+        if isinstance(cell, str):
+            return listed.get(("category", cell), listed["other", ""])
+        read = (lambda v: pd.Timestamp(v).value) if isinstance(cell, pd.Timestamp) else float
+        between = np.interp(read(cell), [*map(read, knots["value"])], knots["points"])
+        exact = dict(zip(map(read, codes["value"]), codes["points"], strict=True))
+        return exact.get(read(cell), np.floor(round(between, 6) + 0.5))
+
+    return [*map(points, cells)]
 
 
 @pytest.mark.parametrize("task", ["binary", "regression", "multiclass"])
@@ -64,7 +68,7 @@ def test_a_score_worked_out_from_the_scorecards_is_the_prediction(tmp_path, comm
         card["class"] = card.get("class", 0)
         for (feature, number), own in card.groupby(["feature", "class"]):
             cells = table.set_index("id").loc[predicted.index, feature]
-            points[:, number] += [points_by_hand(own, cell) for cell in cells]
+            points[:, number] += points_by_hand(own, cells)
     cards = pd.concat(cards)
     assert set(cards.kind) == {"knot", "code", "category", "missing", "other"}
     assert len({"debt", "owed"} & set(cards.feature)) == 1

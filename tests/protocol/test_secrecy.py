@@ -15,6 +15,8 @@ from tests.support import ANY_METHOD, BRIEF, Tap, as_bytes, ask, assert_same, le
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
+pytestmark = pytest.mark.new_keys
+
 NUMBER = 7_654_321
 DEFAULT = {
     party: {"policy": Policy(methods=None, max_k=None)} for party in ("bank", "telco", "bureau")
