@@ -27,11 +27,12 @@ from mivfl_flwr.own_parts import Body, HeadNetwork, MaskSampler
 from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.report.views import Views
-from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.job import Job
+from mivfl_flwr.server.jobs.training import Training
+from mivfl_flwr.server.jobs.what_if import WhatIf
 from mivfl_flwr.server.labels.dates import AsOf
 from mivfl_flwr.server.model import ServerModel, load_model
-from mivfl_flwr.server.pipelines import Explaining, Training
-from mivfl_flwr.server.what_if import WhatIf
 
 Networks = Mapping[str, Body | str]
 Passed = Mapping[str, tuple[Source, FileOptions]]  # the tables that the caller gave, by party

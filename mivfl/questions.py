@@ -15,8 +15,8 @@ from mivfl_flwr.party.sql import scorecard_sql
 from mivfl_flwr.report.shapes import write_shapes
 from mivfl_flwr.report.versus import write_versus
 from mivfl_flwr.server.evaluation.versus import FinishedRun, compare
-from mivfl_flwr.server.pipelines import Training
-from mivfl_flwr.server.worth import Worth
+from mivfl_flwr.server.jobs.training import Training
+from mivfl_flwr.server.jobs.worth import Worth
 
 Run = Model | str | Path
 

@@ -23,7 +23,7 @@ from mivfl_flwr.party.responder import Responder, simulated_party
 from mivfl_flwr.progress import OnProgress
 from mivfl_flwr.protocol.messages import CONFIG, Answer, Instruction
 from mivfl_flwr.records import Packet, from_bytes, to_bytes
-from mivfl_flwr.server.job import Exchange, Job
+from mivfl_flwr.server.jobs.job import Exchange, Job
 
 
 def direct(clients: Mapping[str, Responder]) -> Exchange:

@@ -8,7 +8,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io import folders
-from mivfl_flwr.server.dispatch import job_for
+from mivfl_flwr.server.jobs.dispatch import job_for
 
 from .strategy import MIVFLStrategy
 

@@ -7,7 +7,7 @@ from flwr.common import log
 
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.notes import info
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.training import Training
 from mivfl_flwr.server.state import State
 
 

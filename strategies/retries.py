@@ -15,7 +15,7 @@ from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol import transport
 from mivfl_flwr.protocol.messages import Answer
 from mivfl_flwr.records import Packet
-from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.jobs.job import Job
 from mivfl_flwr.server.replies import BadReply
 
 from .nodes import POLL, NodeRegistry, trouble_with

@@ -28,10 +28,11 @@ from mivfl_flwr.own_parts import HeadNetwork, MaskSampler
 from mivfl_flwr.protocol.messages import ALL, Request
 from mivfl_flwr.records import Packet
 from mivfl_flwr.report.views import Views
-from mivfl_flwr.server.job import Job, rewritten
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.job import Job, rewritten
+from mivfl_flwr.server.jobs.training import Training
 from mivfl_flwr.server.labels.dates import AsOf
 from mivfl_flwr.server.model import load_model
-from mivfl_flwr.server.pipelines import Explaining, Training
 
 from .checkpoints import Checkpoint
 from .retries import StepSender

@@ -14,7 +14,8 @@ from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED, Policy
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol.messages import CONFIG
-from mivfl_flwr.server.pipelines import Explaining, Training
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.training import Training
 from simulations.engines.offline import offline_environment
 
 ROOT = Path(__file__).parents[1]

@@ -22,7 +22,7 @@ from mivfl_flwr.party.data.live import GivenRows
 from mivfl_flwr.party.live import LiveClient
 from mivfl_flwr.protocol.messages import CONFIG, PROTOCOL, PROTOCOL_KEY
 from mivfl_flwr.records import Packet, from_bytes, to_bytes
-from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.jobs.job import Exchange
 
 FIRST_STEP, LATER_STEP = "/v1/open", "/v1/step"  # a party's paths
 BINARY = "application/octet-stream"

@@ -9,7 +9,7 @@ from mivfl_flwr.errors import MIVFLError, PartyError
 from mivfl_flwr.io.tables.ids import canonical
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
-from mivfl_flwr.server.live import LiveExplaining, LiveWhatIf, for_serving
+from mivfl_flwr.server.jobs.live import LiveExplaining, LiveWhatIf, for_serving
 from mivfl_flwr.server.method import method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.replies import BadReply

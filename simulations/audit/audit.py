@@ -17,9 +17,9 @@ from mivfl_flwr.io.storage import write_atomically
 from mivfl_flwr.local import side_by_side
 from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.progress import OnProgress, Progress
-from mivfl_flwr.server.dispatch import job_for
-from mivfl_flwr.server.job import rewritten
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.dispatch import job_for
+from mivfl_flwr.server.jobs.job import rewritten
+from mivfl_flwr.server.jobs.training import Training
 from simulations.audit.attacks import COORDINATOR, Attack, Organisations
 from simulations.audit.inference import FOLDS, infer
 from simulations.audit.recording import Files, Recorder, Recording, policy_of

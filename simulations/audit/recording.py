@@ -25,9 +25,9 @@ from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Packet
 from mivfl_flwr.seeds import generator
-from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.job import Exchange
 from mivfl_flwr.server.labels.labels import Labels
-from mivfl_flwr.server.pipelines import Explaining
 from mivfl_flwr.server.rows import HeldRows
 from mivfl_flwr.server.state import State
 from simulations.audit.inference import Matrix

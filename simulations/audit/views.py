@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mivfl_flwr.crypto import masks
-from mivfl_flwr.methods.scorecard import card
+from mivfl_flwr.methods.scorecard import privacy
 from mivfl_flwr.models import links
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.model import PartyModel
@@ -72,7 +72,7 @@ def sums_of_rounds(tap: Recorder, insider: PartyModel | None, rows: HeldRows) ->
         order = np.arange(len(rows.ids))
         for party, (asked, _) in step.items() if request.masking.places is not None else ():
             order[rows.held[party]] = asked.masking.places
-        unit = POINT if request.last and not request.first else 1 / card.FIXED_POINT
+        unit = POINT if request.last and not request.first else 1 / privacy.FIXED_POINT
         sums.append(unit * masks.total(terms.values())[order])
     return sums
 

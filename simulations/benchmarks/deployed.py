@@ -16,7 +16,7 @@ from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io.partition import DEMO_TARGET, demo_tables
 from mivfl_flwr.io.results import read_metrics
 from mivfl_flwr.io.tables.writing import write_csv
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.training import Training
 from simulations.engines.flower import flwr_run, write_connection
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import free_port, serving, started, wait_for

@@ -19,8 +19,8 @@ from mivfl_flwr.methods.networks import objectives
 from mivfl_flwr.methods.networks.tensors import assigned_device
 from mivfl_flwr.party.responder import simulated_party
 from mivfl_flwr.protocol.messages import ALL
+from mivfl_flwr.server.jobs.training import Training
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION
-from mivfl_flwr.server.pipelines import Training
 from simulations.comparison import readings
 from simulations.comparison.pool import Pool
 

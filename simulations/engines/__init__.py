@@ -28,7 +28,7 @@ def running(
     `contents` is the pattern of the files in it, if the caller adds some.
     """
     from mivfl_flwr import local  # pandas is slow to import, and --help is not
-    from mivfl_flwr.server.dispatch import job_for
+    from mivfl_flwr.server.jobs.dispatch import job_for
     from simulations.engines import flower
 
     resources.check()

@@ -10,7 +10,7 @@ import mivfl
 from mivfl_flwr import MIVFLError, PartyError, Reading
 from mivfl_flwr.local import direct, side_by_side
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.pipelines import Explaining
+from mivfl_flwr.server.jobs.explaining import Explaining
 from tests.support import BRIEF, QUICK, Federation, Tap, assert_same, coin, lenders, noise, read
 
 

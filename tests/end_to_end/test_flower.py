@@ -16,7 +16,7 @@ from mivfl_flwr.io.partition import demo_tables
 from mivfl_flwr.io.results import read_metrics
 from mivfl_flwr.local import direct
 from mivfl_flwr.party.responder import simulated_party
-from mivfl_flwr.server.dispatch import job_for
+from mivfl_flwr.server.jobs.dispatch import job_for
 from simulations.engines.flower import flwr_run, superlink
 from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started

@@ -8,7 +8,8 @@ from isi import ISIClassifier
 from mivfl_flwr import PartyClient, Settings
 from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED
-from mivfl_flwr.server.pipelines import Explaining, Training
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.training import Training
 from tests.end_to_end.test_kinds import TEXT, planted
 from tests.support import assert_same, lenders
 

@@ -12,7 +12,7 @@ from mivfl_flwr import MIVFLError, PartyClient, PartyError, Policy, Reading, Set
 from mivfl_flwr.party.data.opening import open_data
 from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.training import Training
 from strategies import MIVFLStrategy
 from tests.grid import Grid
 from tests.support import (

@@ -10,8 +10,8 @@ import pytest
 import mivfl
 from mivfl_flwr import MIVFLError, Settings
 from mivfl_flwr.local import direct
+from mivfl_flwr.server.jobs.explaining import Explaining
 from mivfl_flwr.server.labels.labels import Labels
-from mivfl_flwr.server.pipelines import Explaining
 from tests.documents import blocks, commands
 from tests.support import BRIEF, Tap, as_bytes, assert_same, coin, lenders, read
 

@@ -11,7 +11,8 @@ from mivfl.cli.options import party_files
 from mivfl_flwr import MIVFLError, Policy, Reading, Settings
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.pipelines import Explaining, Training
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.training import Training
 from simulations import engines
 from simulations.datasets import lending
 from simulations.engines.resources import Resources

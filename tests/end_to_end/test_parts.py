@@ -25,7 +25,7 @@ def lending(request):
 
 @pytest.fixture
 def in_parts(monkeypatch):
-    return lambda: monkeypatch.setattr("mivfl_flwr.server.pipelines.Explaining.part", 250)
+    return lambda: monkeypatch.setattr("mivfl_flwr.server.jobs.explaining.Explaining.part", 250)
 
 
 def timeless(metrics):

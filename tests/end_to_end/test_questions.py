@@ -13,7 +13,7 @@ import mivfl
 from mivfl_flwr import MIVFLError, Reading
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.what_if import WhatIf
+from mivfl_flwr.server.jobs.what_if import WhatIf
 from tests.databases import postgresql
 from tests.support import Federation, Tap, coin, noise
 

@@ -482,7 +482,7 @@ def test_a_page_that_is_written_in_parts_ranks_as_the_whole_and_finds_every_part
 ):
     flags = ["explain", lender.run, *lender.parties, "--out"]
     assert command(*flags, tmp_path / "whole")[0] == 0
-    monkeypatch.setattr("mivfl_flwr.server.pipelines.Explaining.part", 600)
+    monkeypatch.setattr("mivfl_flwr.server.jobs.explaining.Explaining.part", 600)
     assert command(*flags, tmp_path / "parts")[0] == 0
     ids, shown = read(tmp_path / "whole/notices.csv").id.iloc[[0, 400, -1]], []
     for run in ("whole", "parts"):

@@ -10,7 +10,7 @@ from mivfl_flwr import MIVFLError, Settings
 from mivfl_flwr.local import direct
 from mivfl_flwr.methods.scorecard import privacy
 from mivfl_flwr.methods.scorecard.server.ledger import Ledger
-from mivfl_flwr.server.worth import Worth
+from mivfl_flwr.server.jobs.worth import Worth
 from tests.support import Federation, coin, lenders, noise
 
 

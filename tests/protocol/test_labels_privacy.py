@@ -15,7 +15,7 @@ from mivfl_flwr.party.data.tables import TableData
 from mivfl_flwr.party.keyring import PartySecret
 from mivfl_flwr.party.state import PartyState
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.training import Training
 from strategies.checkpoints import Checkpoint
 from tests.support import Federation, Tap, assert_same, coin, lenders
 

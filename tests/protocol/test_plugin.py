@@ -19,7 +19,7 @@ import strategies
 from mivfl_flwr import MIVFLError, PartyClient, PartyError, Settings, add_party
 from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED
-from mivfl_flwr.server.pipelines import Explaining
+from mivfl_flwr.server.jobs.explaining import Explaining
 from simulations.engines.offline import offline_environment
 from tests.grid import Grid
 from tests.support import ANY, DEPLOYED, QUICK, ROOT, assert_same, lenders, noise, read

@@ -9,7 +9,7 @@ from mivfl_flwr import MIVFLError, PartyError, Policy
 from mivfl_flwr.local import direct
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Record
-from mivfl_flwr.server.pipelines import Explaining
+from mivfl_flwr.server.jobs.explaining import Explaining
 from tests.grid import Grid
 from tests.support import ANY_METHOD, BRIEF, Tap, as_bytes, ask, lenders, read
 

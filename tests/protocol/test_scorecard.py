@@ -7,13 +7,14 @@ from scipy import stats
 from mivfl_flwr import MIVFLError, PartyError, Policy, Settings
 from mivfl_flwr.crypto import masks, seal
 from mivfl_flwr.local import direct
-from mivfl_flwr.methods.scorecard import card
+from mivfl_flwr.methods.scorecard import privacy
 from mivfl_flwr.models.points import POINT
 from mivfl_flwr.party.app import deployed_party
 from mivfl_flwr.party.disclosure import forecast
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.records import Record
-from mivfl_flwr.server.pipelines import Explaining, Training
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.training import Training
 from mivfl_flwr.server.state import State
 from strategies import MIVFLStrategy
 from tests.grid import Grid
@@ -95,14 +96,14 @@ def test_one_partys_reply_is_uniform_and_only_the_sum_of_all_is_a_logit(run):
         assert stats.kstest(numbers / 2.0**64, "uniform").pvalue > 1e-5
         assert stats.chisquare(np.bincount((numbers % 256).astype(int))).pvalue > 1e-5
     last = [masked(tap, party)[7] for party in tap.sent]
-    assert abs(masks.total(last)).max() < 40 * card.FIXED_POINT
+    assert abs(masks.total(last)).max() < 40 * privacy.FIXED_POINT
     assert np.median(abs(masks.total(last[:2]))) > 2**60
 
 
 def test_the_sum_in_training_is_noisy_even_without_one_partys_share(run):
     tap = run[3]
     noisy, exact = (masks.total(masked(tap, p)[step] for p in tap.sent) for step in (7, 8))
-    noise = noisy / card.FIXED_POINT - exact * POINT
+    noise = noisy / privacy.FIXED_POINT - exact * POINT
     assert noise.std() == pytest.approx(0.3 * 1.5**0.5, rel=0.2)
 
 

@@ -7,8 +7,8 @@ import pytest
 from mivfl_flwr import MIVFLError, PartyError, Policy, Reading, Settings
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server.dispatch import job_for
-from mivfl_flwr.server.pipelines import Explaining
+from mivfl_flwr.server.jobs.dispatch import job_for
+from mivfl_flwr.server.jobs.explaining import Explaining
 from strategies import MIVFLStrategy
 from tests.grid import Grid
 from tests.support import ANY_METHOD, BRIEF, Tap, as_bytes, ask, assert_same, lenders

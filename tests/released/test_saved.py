@@ -12,7 +12,7 @@ from mivfl_flwr import PartyClient, Settings
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.local import direct
 from mivfl_flwr.party.policy import SIMULATED
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.training import Training
 from strategies.checkpoints import Checkpoint
 from tests.saved.make import CHECKPOINTS, RUNS
 from tests.support import ROOT, read

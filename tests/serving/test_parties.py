@@ -18,7 +18,7 @@ from mivfl_flwr.party.live import LiveClient
 from mivfl_flwr.party.policy import SIMULATED
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.protocol.messages import CONFIG
-from mivfl_flwr.server.live import LiveExplaining
+from mivfl_flwr.server.jobs.live import LiveExplaining
 from mivfl_flwr.server.model import load_model
 from simulations.engines.certificates import write_certificates
 from tests.serving.answers import IDS, ask, assert_as_explained, statuses

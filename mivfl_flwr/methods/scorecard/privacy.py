@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from mivfl_flwr.config.settings import DELTA
 from mivfl_flwr.crypto.keys import Key
 
+LOGIT_NOISE = 0.3  # on the sum of the logits in training, even without any one party's share
+FIXED_POINT = 2**24  # to which noisy logits are rounded for masking
 USUAL_EPSILONS = (1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 8.0)
 AFFORDABLE = 260  # the cost times the rows for each column, from which noise matters little
 HALVINGS = 40  # that find the median
@@ -24,6 +26,11 @@ BULK, TAIL = 7, 16  # steps that hold most amounts, and beyond their middle that
 EDGES = SMALLEST * STEP ** np.arange(math.log(LARGEST / SMALLEST, STEP))  # of bins by size
 FEWEST_BINS = 4  # of those, that amounts must fill for their range to be read off
 SURE = 4.0  # deviations, by which a count must stand out of its noise
+
+
+def noise_share(parties: int) -> float:
+    """Return the deviation of the noise that each party adds to its logits."""
+    return LOGIT_NOISE / math.sqrt(max(1, parties - 1))
 
 
 def cost_of(epsilon: float) -> float:

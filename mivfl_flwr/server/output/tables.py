@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mivfl_flwr.io.results import Results
 from mivfl_flwr.models.links import log_odds
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence, cutoffs
@@ -15,6 +16,7 @@ from mivfl_flwr.server.evaluation import scoring
 from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.labels.splits import SPLIT_NAMES
 from mivfl_flwr.server.model import ServerModel
+from mivfl_flwr.server.rows import HeldRows
 from mivfl_flwr.server.stages.notices import flagged, most_reasons, speakers
 from mivfl_flwr.server.state import AlignedRows, State
 
@@ -22,6 +24,29 @@ Lines = dict[str, NDArray[Any]]
 """A table by column. Its `row` holds places among the explained rows, in order."""
 
 NO_RECORD = "no record"
+
+
+def results(state: State, found: dict[str, Any], listed: HeldRows) -> Results:
+    """Give each of the `listed` rows its lines. `found` are the metrics."""
+    model, explained, reasons = state.model, state.explained, explanations(state)
+    ids, wanted = (pd.Index(rows.ids, dtype=str, name="id") for rows in (explained, listed))
+    status, scored = absence.status(listed), {}
+    for name in explained.logits.keys() - {m.UNSELECTED}:
+        parts = sums(state, reasons) if name == m.ALL else {}
+        table = frame(predictions(state, name) | parts, ids).set_index("id")
+        if "flagged" in table:
+            table["flagged"] = table["flagged"].astype("boolean")
+        scored[name] = table = table.reindex(wanted).reset_index()
+        table.insert(len(table.columns) - len(parts), "status", status)
+    return Results(
+        found,
+        scored[m.ALL],
+        frame(reasons, ids),
+        scored.get(m.SELECTED),
+        overlaps=overlaps(model),
+        columns=columns(model),
+        notices=frame(notices(state), ids) if model.cutoff else None,
+    )
 
 
 def frame(lines: Lines, ids: pd.Index) -> pd.DataFrame:

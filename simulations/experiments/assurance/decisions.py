@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from mivfl_flwr import Settings
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.seeds import generator
-from mivfl_flwr.server.pipelines import Explaining
+from mivfl_flwr.server.jobs.explaining import Explaining
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import federated
 from simulations.experiments.mivfl_paper.trials import VerticalTrial

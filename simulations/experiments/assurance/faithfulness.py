@@ -17,7 +17,7 @@ from mivfl_flwr.methods.networks.server import joining
 from mivfl_flwr.methods.networks.server.judge import FIXED, RANDOM, JudgeQuery
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server.evaluation import scoring
-from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.jobs.job import Exchange
 from mivfl_flwr.server.state import State
 from simulations.datasets.vertical import VerticalData
 from simulations.experiments.lab import Figures, Lab

@@ -9,7 +9,8 @@ import pandas as pd
 
 from mivfl_flwr import Settings
 from mivfl_flwr.seeds import generator
-from mivfl_flwr.server.pipelines import Explaining, Training
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.training import Training
 from simulations.datasets.vertical import VerticalData, deal
 from simulations.experiments.lab import Figures, Lab
 from simulations.experiments.mivfl_paper import federated

@@ -14,9 +14,9 @@ from mivfl_flwr.io.results import Results
 from mivfl_flwr.local import direct, side_by_side
 from mivfl_flwr.party.responder import Responder, simulated_party
 from mivfl_flwr.progress import OnProgress
-from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.jobs.job import Job
+from mivfl_flwr.server.jobs.training import Training
 from mivfl_flwr.server.labels.labels import Labels
-from mivfl_flwr.server.pipelines import Training
 from simulations.datasets.vertical import VerticalData
 
 

@@ -19,7 +19,7 @@ from mivfl_flwr.party.data.overlays import overlays
 from mivfl_flwr.report import terminal, wording
 from mivfl_flwr.report.page import write_report
 from mivfl_flwr.report.summary import summarise
-from mivfl_flwr.server.pipelines import Training
+from mivfl_flwr.server.jobs.training import Training
 from simulations.datasets.pooled import pooled
 from simulations.datasets.public import IMDB
 from simulations.experiments.lab import Lab

@@ -6,7 +6,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.scorecard import card
 from mivfl_flwr.methods.scorecard.party import reasons
 from mivfl_flwr.models.points import POINT, Points
 from mivfl_flwr.party.curves import Curve, Logits
@@ -17,6 +16,11 @@ from mivfl_flwr.party.policy import Policy
 from mivfl_flwr.party.state import PreparedRows, Snapshot
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.registry import FAST_DISCLOSES
+
+ROWS_PER_POINT = 6  # training rows for each point of a party's bins
+FEWEST_IN_CATEGORY = 20
+FEWEST_KNOTS, MOST_KNOTS = 4, 16  # more would add little but noise
+ROWS_PER_KNOT = 30  # for each of several classes
 
 
 class ScorecardLearner(Learner):
@@ -33,9 +37,9 @@ class ScorecardLearner(Learner):
 
     def binning(self, request: m.Prepare) -> Binning:
         rows = int(request.training.sum())
-        knots = rows // request.logits // card.ROWS_PER_KNOT if request.logits > 1 else rows
-        knots = min(max(knots, card.FEWEST_KNOTS), card.MOST_KNOTS)
-        return Binning(rows // card.ROWS_PER_POINT, card.FEWEST_IN_CATEGORY, knots)
+        knots = rows // request.logits // ROWS_PER_KNOT if request.logits > 1 else rows
+        knots = min(max(knots, FEWEST_KNOTS), MOST_KNOTS)
+        return Binning(rows // ROWS_PER_POINT, FEWEST_IN_CATEGORY, knots)
 
     def start(self, model: PartyModel) -> None:
         from mivfl_flwr.methods.scorecard.party import training

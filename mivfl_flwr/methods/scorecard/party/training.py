@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mivfl_flwr.crypto import masks, padded_sums
 from mivfl_flwr.crypto.keys import Key, digest
 from mivfl_flwr.errors import MIVFLError
-from mivfl_flwr.methods.scorecard import card, queries
+from mivfl_flwr.methods.scorecard import privacy, queries
 from mivfl_flwr.methods.scorecard.party import leaks, planning, reasons
 from mivfl_flwr.methods.scorecard.party.reasons import unmuted
 from mivfl_flwr.methods.scorecard.queries import Queries
@@ -176,5 +176,5 @@ def _with_noise(model: PartyModel, request: m.ScorecardRound, logits: NDArray[An
     key = model.keys.own_key.derive(
         "logits", request.number, parties, digest(whole.astype(np.float32))
     )
-    noisy = whole + card.noise_share(parties) * key.normal(*whole.shape)
-    return np.asarray(np.rint(noisy * card.FIXED_POINT), np.int64)
+    noisy = whole + privacy.noise_share(parties) * key.normal(*whole.shape)
+    return np.asarray(np.rint(noisy * privacy.FIXED_POINT), np.int64)

@@ -14,7 +14,7 @@ from mivfl_flwr.crypto.keys import KEY_BYTES, Key, digest
 from mivfl_flwr.crypto.padded_sums import Packing
 from mivfl_flwr.crypto.seal import CIPHERTEXT_BYTES
 from mivfl_flwr.errors import MIVFLError, PartyError
-from mivfl_flwr.methods.scorecard import card, queries
+from mivfl_flwr.methods.scorecard import privacy, queries
 from mivfl_flwr.methods.scorecard.server import amounts, noise
 from mivfl_flwr.methods.scorecard.server.summing import Summing
 from mivfl_flwr.models import links
@@ -153,7 +153,7 @@ class MaskedRounds(Stage[m.MaskedLogits]):
             state.round + 1 == _steps(state, self.first),
         )
         total = _summing(state).total(reply.masked for reply in replies.values())
-        fit.logits = total * (POINT if last and not self.first else 1 / card.FIXED_POINT)
+        fit.logits = total * (POINT if last and not self.first else 1 / privacy.FIXED_POINT)
         fit.revisions = {}
         if fit.family == "regression":
             fit.recent = [*fit.recent, fit.logits][-AVERAGED:]
@@ -206,7 +206,7 @@ def _dispersion(state: State, logits: NDArray[Any]) -> float:
     fit, parties = state.scorecard, len(state.model.parties)
     if fit.family != "regression":
         return fit.dispersion
-    variance = parties * card.noise_share(parties) ** 2
+    variance = parties * privacy.noise_share(parties) ** 2
     return float(min(max(1 - logits.var() + 2 * variance, variance), fit.dispersion))
 
 

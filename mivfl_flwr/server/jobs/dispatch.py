@@ -7,12 +7,13 @@ from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io.partition import DEMO_SETTINGS, DEMO_TARGET, demo_tables
 from mivfl_flwr.io.sources import Source
 from mivfl_flwr.io.tables.table import read_list
-from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.job import Job
+from mivfl_flwr.server.jobs.training import DryRun, Training
+from mivfl_flwr.server.jobs.what_if import WhatIf
+from mivfl_flwr.server.jobs.worth import Worth
 from mivfl_flwr.server.labels.dates import read_dates
 from mivfl_flwr.server.model import load_model
-from mivfl_flwr.server.pipelines import DryRun, Explaining, Training
-from mivfl_flwr.server.what_if import WhatIf
-from mivfl_flwr.server.worth import Worth
 
 
 def job_for(config: RunConfig) -> Job:

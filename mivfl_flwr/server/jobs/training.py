@@ -1,49 +1,42 @@
-"""The jobs: try the parties' files, train a model, and explain rows with a saved one."""
+"""The jobs on labelled rows: train a model, or only try the parties' files."""
 
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mivfl_flwr.config.files import LABELS
 from mivfl_flwr.config.reading import Reading
 from mivfl_flwr.config.run import RunConfig
-from mivfl_flwr.config.settings import Alignment, Settings, check_party_names
+from mivfl_flwr.config.settings import Settings, check_party_names
 from mivfl_flwr.errors import MIVFLError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.io.sources import Source
-from mivfl_flwr.io.tables.ids import canonical
-from mivfl_flwr.notes import BROKEN, CHANGES, Note, info
-from mivfl_flwr.own_parts import HeadNetwork, MaskSampler
-from mivfl_flwr.progress import Progress
+from mivfl_flwr.notes import info
+from mivfl_flwr.own_parts import HeadNetwork, MaskSampler, notes_on_own_parts
 from mivfl_flwr.protocol import messages as m
-from mivfl_flwr.server import absence, cutoffs, terms
+from mivfl_flwr.server import cutoffs, terms
 from mivfl_flwr.server.evaluation import drift
-from mivfl_flwr.server.job import Job
+from mivfl_flwr.server.jobs.job import Job
 from mivfl_flwr.server.labels import extras, splits
-from mivfl_flwr.server.labels.dates import Dates
-from mivfl_flwr.server.labels.labels import Labels, Outcomes
+from mivfl_flwr.server.labels.labels import Labels
 from mivfl_flwr.server.labels.splits import TEST, TRAIN, VALIDATION
-from mivfl_flwr.server.method import Method, Stages, method_of
+from mivfl_flwr.server.method import Stages, method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import metrics, tables
-from mivfl_flwr.server.parts import Parts
 from mivfl_flwr.server.rows import HeldRows
 from mivfl_flwr.server.stages.alignment import Align, align
 from mivfl_flwr.server.stages.suppression import SuppressSharedColumns
 from mivfl_flwr.server.state import ExplainedRows, State, TrainingSet
 
 EMBEDDING = 4
-AS_TRAINED = Settings()
 
 
 class Training(Job):
@@ -83,7 +76,8 @@ class Training(Job):
             model.with_head(head_network)
         cutoffs.require_two_classes(settings, model.target)
         stages = [_aligning(model, self._labels, self._split, method.masks), *self._stages(model)]
-        notes = method.ignored(settings) + warnings + _own_parts(model, mask_sampler)
+        notes = method.ignored(settings) + warnings
+        notes += notes_on_own_parts(has_head=bool(model.own_head), has_sampler=bool(mask_sampler))
         state = State(model=model, dataset=dataset, deployed=deployed, notes=notes)
         super().__init__(state, stages, self.labels.extras.dates)
 
@@ -116,7 +110,7 @@ class Training(Job):
         state, found = self.state, metrics.of_training(self.state, self.labels)
         state.model.reference = drift.reference(state.model, state.explained, found["test"][m.ALL])
         return replace(
-            _results(state, found, state.explained),
+            tables.results(state, found, state.explained),
             split=tables.split(state.alignment),
             outcomes=tables.outcomes(state.explained.ids, self.labels),
         )
@@ -220,119 +214,6 @@ class DryRun(Job):
         terms.apply(state, masks=method_of(state.model.settings).masks)
 
 
-class Explaining(Job):
-    """Predict and explain new rows with a saved model. Later labels only score the result."""
-
-    contents = folders.EXPLANATION
-    part: float = 250_000  # rows of a long batch that are scored at a time
-    _parts: Parts  # once the rows are aligned
-
-    def __init__(
-        self,
-        model: ServerModel,
-        ids: Iterable[object] | None,
-        k: int | None,
-        dataset: str | None = None,
-        *,
-        alignment: Alignment | None = None,
-        parties: Iterable[str | int] | None = None,
-        toward: object = None,
-        outcomes: Outcomes | None = None,
-        settings: Settings | None = None,
-        dates: Dates | None = None,
-    ) -> None:
-        """Of `settings`, a cut-off, `score` and `strict` count. `dates` override the outcomes'."""
-        method, settings = method_of(model.settings), settings or AS_TRAINED
-        model.head_network()  # refuse before any party is asked
-        if isinstance(ids, str):
-            raise MIVFLError("Give the IDs as a list, not as one string.")
-        if ids is None and alignment == "psi" and outcomes:
-            ids = outcomes.labels
-        wanted = None if ids is None else [canonical(str(i), loose=model.loose_ids) for i in ids]
-        k = None if k is None else model.checked_k(k)
-        self._requested, self._outcomes = wanted is not None, outcomes
-        self._strict = model.settings.strict if settings.strict is None else settings.strict
-        if settings.decides:
-            cutoffs.require_two_classes(settings, model.target)
-            model = model.model_copy(update={"cutoff": cutoffs.chosen(settings, model.cutoffs)})
-        if settings.score:
-            cutoffs.require_two_classes(settings, model.target)
-            scaled = model.settings.model_copy(update={"score": settings.score})
-            model = model.model_copy(update={"settings": scaled})
-        state = State(model=model, dataset=dataset, away=absence.away(model, parties))
-        state.notes += _own_parts(model)
-        if state.away and method.masks:
-            raise MIVFLError(
-                f"A scorecard needs every party, and {state.away[0]!r} is not there. A sum without "
-                "it, beside a sum with it, would give its points away."
-            )
-        state.explained.toward = None if toward is None else model.target.find(str(toward))
-        stages = self._stages(method, state, k)
-        dates = dates or (outcomes.extras.dates if outcomes else Dates())
-        super().__init__(state, self._with_rows(state, stages, alignment, wanted), dates)
-
-    def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
-        """Once a part of a long batch is finished, take the next through the same stages."""
-        progress, state = super().absorb(answers), self.state
-        if self.done and (parts := self._parts).waiting:
-            self._require_fit_data()
-            if state.explained.is_part:
-                lines = _results(state, metrics.of_part(state), self._listed())
-                (self._writer.add if self._writer else parts.lines.append)(lines)
-            parts.finish(state, keep=self._outcomes is not None)
-            parts.begin(state)
-            state.stage, state.secret = 1, secrets.token_hex(32)
-        return progress
-
-    def conclude(self) -> Results:
-        self._require_fit_data()
-        state, parts = self.state, self._parts
-        last = _results(state, {}, self._listed())
-        parts.finish(state, keep=True)
-        state.explained = ExplainedRows.joined(parts.kept)
-        state.notes.sort(key=lambda note: note.kind not in CHANGES)
-        moved = drift.of_columns(state.model, parts.drift)
-        found = metrics.of_explaining(state, parts.counts, self._outcomes)
-        last = replace(last, metrics=found, drift=moved, columns=tables.columns(state.model, moved))
-        return Results.joined([*parts.lines, last])
-
-    def _stages(self, method: Method, state: State, k: int | None) -> Stages:
-        return method.explaining(k, state.explained.toward is not None)
-
-    def _with_rows(
-        self, state: State, stages: Stages, kind: Alignment | None, wanted: list[str] | None
-    ) -> Stages:
-        """Put the finding of the rows before the stages that explain them."""
-        return [align(kind, state.model.id_column, wanted, self._take_all), *stages]
-
-    def _listed(self) -> HeldRows:
-        """Return the rows that get a line. One that was asked for does, even if it has no score."""
-        if not self._requested:
-            return self.state.explained
-        return self.state.alignment.part(self._parts.present)
-
-    def _require_fit_data(self) -> None:
-        stops = {None: (BROKEN,), True: CHANGES, False: ()}[self._strict]
-        if found := [note for note in self.state.notes if note.kind in stops]:
-            causes = " ".join(f"Party {note.party!r}: {note.text}" for note in found)
-            why = "`strict` is set" if self._strict else "data is broken (--no-strict overrides)"
-            raise MIVFLError(f"Nothing was scored, since {why}. {causes}")
-
-    def _take_all(self, state: State) -> None:
-        toward = state.explained.toward
-        terms.require_effects(state, toward and "reasons toward an outcome")
-        terms.require_effects(state, "a cut-off's notices" if state.model.cutoff else None)
-        used = compress(state.alignment.ids, state.alignment.used)
-        if state.model.dated and (undated := self._dates.lacking(used)):
-            text = (
-                f"{undated:,} ID(s) have no date in {state.model.settings.as_of!r}, and are scored "
-                "on their rows from before today."
-            )
-            state.notes.append(info("dates", text))
-        self._parts = Parts(state, self.part)
-        self._parts.begin(state)
-
-
 def _untrained(
     labels: Labels,
     parties: Iterable[str | int],
@@ -359,41 +240,7 @@ def _with_embeddings(settings: Settings) -> Settings:
     return settings.model_copy(update={"head": "interaction"})
 
 
-def _own_parts(model: ServerModel, sampler: MaskSampler | None = None) -> list[Note]:
-    """Put on record what the settings do not show."""
-    head = (
-        "The head is the user's own (`head_network`). Effects follow its slope at each row, so "
-        "they are approximate unless it is linear in each party's embedding."
-    )
-    masks = "The predictors from selected columns were trained with the user's `mask_sampler`."
-    return [
-        info("own", text) for text, given in ((head, model.own_head), (masks, sampler)) if given
-    ]
-
-
 def _aligning(
     model: ServerModel, labels: Labels, then: Callable[[State], None], masks: bool = False
 ) -> Align:
     return align(model.settings.alignment, model.id_column, labels.ids, then, labels.rows, masks)
-
-
-def _results(state: State, found: dict[str, Any], listed: HeldRows) -> Results:
-    model, explained, reasons = state.model, state.explained, tables.explanations(state)
-    ids, wanted = (pd.Index(rows.ids, dtype=str, name="id") for rows in (explained, listed))
-    status, predictions = absence.status(listed), {}
-    for name in explained.logits.keys() - {m.UNSELECTED}:
-        sums = tables.sums(state, reasons) if name == m.ALL else {}
-        table = tables.frame(tables.predictions(state, name) | sums, ids).set_index("id")
-        if "flagged" in table:
-            table["flagged"] = table["flagged"].astype("boolean")
-        predictions[name] = table = table.reindex(wanted).reset_index()
-        table.insert(len(table.columns) - len(sums), "status", status)
-    return Results(
-        found,
-        predictions[m.ALL],
-        tables.frame(reasons, ids),
-        predictions.get(m.SELECTED),
-        overlaps=tables.overlaps(model),
-        columns=tables.columns(model),
-        notices=tables.frame(tables.notices(state), ids) if model.cutoff else None,
-    )

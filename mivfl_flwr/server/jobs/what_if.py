@@ -10,8 +10,8 @@ from mivfl_flwr.config.reading import option
 from mivfl_flwr.errors import REFUSAL, MIVFLError, PartyError
 from mivfl_flwr.io import folders
 from mivfl_flwr.io.results import Results
+from mivfl_flwr.server.jobs.explaining import Explaining
 from mivfl_flwr.server.method import Method, Stages
-from mivfl_flwr.server.pipelines import Explaining
 from mivfl_flwr.server.stages.changes import GetOffers, GetValues
 from mivfl_flwr.server.state import State
 

@@ -8,13 +8,13 @@ import numpy as np
 from mivfl_flwr.config.settings import Alignment
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import absence
-from mivfl_flwr.server.job import Exchange
+from mivfl_flwr.server.jobs.explaining import Explaining
+from mivfl_flwr.server.jobs.job import Exchange
+from mivfl_flwr.server.jobs.what_if import WhatIf
 from mivfl_flwr.server.method import Stages, method_of
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import tables
-from mivfl_flwr.server.pipelines import Explaining
 from mivfl_flwr.server.state import State
-from mivfl_flwr.server.what_if import WhatIf
 
 Line = dict[str, Any]
 

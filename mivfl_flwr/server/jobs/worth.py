@@ -14,12 +14,12 @@ from mivfl_flwr.io.results import Results
 from mivfl_flwr.protocol import messages as m
 from mivfl_flwr.server import cutoffs
 from mivfl_flwr.server.evaluation import scoring
+from mivfl_flwr.server.jobs.training import Training
 from mivfl_flwr.server.labels.splits import TEST, Split
 from mivfl_flwr.server.labels.target import Target
 from mivfl_flwr.server.method import Stages
 from mivfl_flwr.server.model import ServerModel
 from mivfl_flwr.server.output import metrics
-from mivfl_flwr.server.pipelines import Training
 from mivfl_flwr.server.stages.stage import Stage
 from mivfl_flwr.server.state import State
 

@@ -1,0 +1,1 @@
+"""What the label holder can ask for. Each job takes its stages through the exchanges."""
