@@ -13,9 +13,7 @@ from strategies import MIVFLStrategy
 from tests.grid import Grid
 from tests.support import ANY_METHOD, BRIEF, Tap, as_bytes, ask, assert_same, lenders
 
-pytestmark = pytest.mark.usefixtures("inside_a_run")
-
-pytestmark = pytest.mark.new_keys
+pytestmark = [pytest.mark.usefixtures("inside_a_run"), pytest.mark.new_keys]
 
 NUMBER = 7_654_321
 DEFAULT = {

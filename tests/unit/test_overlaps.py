@@ -98,7 +98,7 @@ def test_a_chain_of_neighbours_does_not_join_its_ends():
 def test_sketches_of_a_long_table_estimate_its_rank_correlation():
     random = np.random.default_rng(0)
     frame = pd.DataFrame((random.normal(size=(50_000, 3)) * [1, 0.1, 0.25]).cumsum(1))
-    sketcher = Sketcher(len(frame), 1)
+    sketcher = Sketcher(len(frame), random)
     own = [set(bands("order", sketcher.order(frame[column].to_numpy()))) for column in frame]
     estimates = correlation("order", np.array([[len(a & b) for a in own] for b in own]))
     assert estimates == pytest.approx(frame.corr("spearman").to_numpy(), abs=0.015)
