@@ -49,30 +49,17 @@ def own_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
 
 
-@pytest.fixture(autouse=True)
-def settled_at_once(monkeypatch):
-    """Spare the tests the wait for a file that they have just written."""
-    monkeypatch.setattr("mivfl_flwr.io.sources.QUIET", 0)
-
-
-@pytest.fixture(autouse=True)
-def no_wait_for_the_disk(monkeypatch):
-    """Only a power cut would show the difference. test_storage.py checks what is synced."""
-    monkeypatch.setattr("os.fsync", lambda handle: None)
-
-
-@pytest.fixture(autouse=True)
-def parties_in_turn(request, monkeypatch):
-    """The tests keep every core busy, so forking for the parties would only add work."""
-    if not request.node.get_closest_marker("side_by_side"):
-        monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-
-
-@pytest.fixture(autouse=True)
-def lasting_blinding_keys(request, monkeypatch):
-    """Give each party one key for all its models, so that the cache above knows its bands."""
-    if not request.node.get_closest_marker("new_keys"):
-        monkeypatch.setattr(KeyAgreement, "blinding", property(lambda own: key_of(own.party)))
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Spare a test needless work. Unlike a fixture, this also covers its module's fixtures."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mivfl_flwr.io.sources.QUIET", 0)  # the wait for a file just written
+        patch.setattr("os.fsync", lambda handle: None)  # test_storage.py checks what is synced
+        if not item.get_closest_marker("side_by_side"):  # other tests keep every core busy
+            patch.setenv("LOKY_MAX_CPU_COUNT", "1")
+        if not item.get_closest_marker("new_keys"):  # so that the cache above knows the bands
+            patch.setattr(KeyAgreement, "blinding", property(lambda own: key_of(own.party)))
+        return (yield)
 
 
 def key_of(party):
