@@ -1,6 +1,7 @@
 """A long batch goes through in parts, and gives what it would give whole."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -88,7 +89,9 @@ def test_parts_are_written_as_they_end_from_columns_kept_on_disk(
     monkeypatch.setattr("mivfl_flwr.party.data.tables.ColumnValues", without_room)
     monkeypatch.setattr(values.ScratchFile, "keep", lambda *own: kept.append(1) or keep(*own))
     monkeypatch.setattr(Results, "write", lambda *own: written.append(own[0]) or write(*own))
-    assert command("explain", run, *flags, "--out", parts)[0] == 0
+    status, printed = command("explain", run, *flags, "--out", parts)
+    assert status == 0
+    assert re.search(r"Predicting .* 4/4", printed)  # the sample, and three parts
     assert [len(part.predictions) for part in written] == [200] * 3
     assert len(kept) == len(pd.read_csv(parts / "columns.csv"))
     same_output(whole, parts, ("predictions", "explanations", "notices"), tolerance=0)

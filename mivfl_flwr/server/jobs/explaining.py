@@ -83,7 +83,9 @@ class Explaining(Job):
 
     def absorb(self, answers: Mapping[str, m.Answer]) -> Progress:
         """Once a part of a long batch is finished, take the next through the same stages."""
-        progress, state = super().absorb(answers), self.state
+        state, is_aligned = self.state, self.state.stage > 0
+        progress = super().absorb(answers)
+        progress = self._parts.overall(progress) if is_aligned else progress
         if self.done and (parts := self._parts).waiting:
             self._require_fit_data()
             if state.explained.is_part:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mivfl_flwr.io.results import Results
 from mivfl_flwr.notes import CHANGES
+from mivfl_flwr.progress import Progress
 from mivfl_flwr.protocol.messages import ColumnDrift
 from mivfl_flwr.server.evaluation.drift import Counts
 from mivfl_flwr.server.state import ExplainedRows, State
@@ -27,7 +28,7 @@ class Parts:
         if (count := math.ceil(np.count_nonzero(used) / size)) > 1:
             starts = [own[0] for own in np.array_split(np.flatnonzero(used), count)]
             self.waiting += [slice(*ends) for ends in pairwise([0, *starts[1:], len(used)])]
-        self.present, self._step = EVERY, max(1, count)
+        self.present, self._step, self._total = EVERY, max(1, count), len(self.waiting)
         self._noted = len(state.notes)
         self.drift: dict[str, list[ColumnDrift]] = {}
         self.lines: list[Results] = []  # unless they are written at once
@@ -37,6 +38,11 @@ class Parts:
     @property
     def counts(self) -> Counts:
         return sum(self._counts[1:], self._counts[0])
+
+    def overall(self, progress: Progress) -> Progress:
+        """Turn a stage's progress in the present part into its progress in the whole batch."""
+        earlier = (self._total - len(self.waiting) - 1) * progress.total
+        return Progress(progress.stage, earlier + progress.done, self._total * progress.total)
 
     def begin(self, state: State) -> None:
         """Make the next part, or first the sample, the rows to explain."""
