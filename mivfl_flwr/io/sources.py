@@ -45,7 +45,7 @@ def version_of(source: object) -> tuple[Any, ...]:
         return ()
     try:
         status = os.stat(source)  # noqa: PTH116  (each live request asks, and a Path is slow to make)
-    except (FileNotFoundError, NotADirectoryError):
+    except (OSError, ValueError):  # a URL, or a path of which reading will say what is wrong
         return ()
     parts = modified(source) if stat.S_ISDIR(status.st_mode) else None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, parts

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -16,7 +17,7 @@ from mivfl_flwr import MIVFLError, PartyClient, PartyError, Settings
 from mivfl_flwr.notes import Note
 from strategies import MIVFLStrategy
 from tests.grid import Grid
-from tests.support import DEPLOYED, QUICK, assert_same, lenders
+from tests.support import ANY_METHOD, DEPLOYED, QUICK, assert_same, lenders
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
@@ -62,6 +63,22 @@ def test_an_older_model_explains_a_declared_data_set_after_retraining(strategy, 
     assert summary["file_dates"]["parties"]["bank"] == "2026-03-31T00:00:00+00:00"
     with pytest.raises(PartyError, match=r"declared no data set .*\(it has 'march'\)"):
         MIVFLStrategy.from_run(tmp_path / "first", ids=ids, dataset=nodes[0]["data"]).start(grid)
+
+
+@pytest.mark.parametrize("settings", [DEPLOYED, {"method": "scorecard", "rounds": 2}])
+def test_nodes_explain_a_long_batch_in_parts_and_count_each_person_once(
+    settings, nodes, tmp_path, monkeypatch
+):
+    federation, run = lenders(), tmp_path / "run"
+    chosen, ids = Settings(**settings, cutoff_share=0.8), federation.labels["id"]
+    trained = MIVFLStrategy(federation.labels, "y", federation.tables, settings=chosen)
+    trained.start(Grid(nodes)).save(run)
+    Path(nodes[0]["policy"]).write_text(f"{ANY_METHOD}max-scored = {len(ids)}")
+    whole = MIVFLStrategy.from_run(run, ids=ids).start(Grid(nodes))
+    monkeypatch.setattr("mivfl_flwr.server.jobs.explaining.Explaining.part", 200)
+    parts = MIVFLStrategy.from_run(run, ids=ids).start(Grid(nodes))
+    assert parts.metrics["round_trips"] > whole.metrics["round_trips"]
+    assert_same(parts, whole)
 
 
 def test_a_party_reads_its_file_only_to_align_prepare_and_predict(strategy, nodes, monkeypatch):
