@@ -21,6 +21,9 @@ from tests.support import ANY_METHOD, DEPLOYED, QUICK, Federation, lenders
 
 gc.set_threshold(50_000)  # as the command does
 os.environ.update(OFFLINE)
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup"))])
+)
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (or other tests starve its workers)
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,10 +35,13 @@ sketches.Sketcher = lru_cache(8)(sketches.Sketcher)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep Ray on one worker, so that two clusters never race for a port."""
+    """Keep a module on one worker, so that its fixtures are made once.
+
+    All that starts Ray shares a worker too, so that two clusters never race for a port.
+    """
     for item in items:
-        if item.get_closest_marker("flower"):
-            item.add_marker(pytest.mark.xdist_group("links" if "deploy" in item.nodeid else "ray"))
+        on_ray = item.get_closest_marker("flower") and "deploy" not in item.nodeid
+        item.add_marker(pytest.mark.xdist_group("ray" if on_ray else item.path.stem))
 
 
 def pytest_collection_finish():

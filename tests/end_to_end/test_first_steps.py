@@ -46,6 +46,7 @@ def follow(lines, command, monkeypatch):
 def test_the_demo_warns_of_nothing_and_finds_the_planted_reasons(clone):
     printed = (clone / "log").read_text()
     assert "warning" not in printed.lower()
+    assert "Training the scorecard" in printed  # progress gets through Flower's log
     assert "who is declined" in printed
     assert int(re.search(r"planted in the .* \((\d+)%\)", printed)[1]) >= 90
     parties = json.loads((clone / "runs/demo/metrics.json").read_text())["evidence"]["parties"]

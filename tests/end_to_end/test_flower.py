@@ -10,6 +10,7 @@ from contextlib import chdir
 
 import pytest
 
+from mivfl import load
 from mivfl_flwr.config.files import FileOptions
 from mivfl_flwr.config.run import RunConfig
 from mivfl_flwr.io.partition import demo_tables
@@ -22,34 +23,20 @@ from simulations.engines.offline import offline_environment
 from simulations.engines.processes import started
 from tests.documents import commands
 from tests.processes import Family
-from tests.support import ROOT, lenders, mivfl, read, same_output
+from tests.support import ROOT, assert_same, lenders, mivfl, read, same_output
 
 pytestmark = pytest.mark.flower
-
-
-def test_both_engines_give_the_same_result(tmp_path, command):
-    """For a scorecard. The README's runs, below, show the same of the fast method."""
-    labels, parties = lenders().write(tmp_path / 'it\'s a "data", set')
-    flags, local = [*labels, *parties, "--rounds=2"], tmp_path / "local"
-    assert command("train", *flags, "--out", local)[0] == 0
-    done = mivfl("train", *flags, "--engine", "simulation", "--out", "run", home=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "Training the scorecard" in done.stderr
-    same_output(local, tmp_path / "run", ("predictions", "explanations", "split", "overlaps"))
-    assert read_metrics(local)["round_trips"] == read_metrics(tmp_path / "run")["round_trips"]
-    assert command("explain", tmp_path / "run", *parties, "--out", tmp_path / "later")[0] == 0
-    assert command("explain", local, *parties, "--out", tmp_path / "again")[0] == 0
-    same_output(tmp_path / "later", tmp_path / "again")
 
 
 def test_a_failing_party_fails_the_command_and_leaves_no_run(tmp_path):
     federation = lenders()
     federation.tables["telco"] = federation.tables["telco"][["id"]]
-    labels, parties = federation.write(tmp_path)
+    labels, parties = federation.write(tmp_path / 'it\'s a "data", set')
     flags = ["--engine", "simulation", "--out", "runs/run"]
     done = mivfl("train", *labels, *parties, *flags, home=tmp_path)
     assert done.returncode == 1
     assert "Error: Party 'telco': " in done.stderr
+    assert "no column that can be a feature" in " ".join(done.stderr.split())
     assert "Traceback" not in done.stderr
     assert list((tmp_path / "runs").iterdir()) == []
 
@@ -79,7 +66,7 @@ def link(tmp_path_factory):
         yield home, environment
 
 
-def test_the_readmes_two_runs_of_the_checkout_train_a_scorecard_and_mivfl(link, tmp_path):
+def test_the_readmes_two_runs_of_the_checkout_give_what_the_local_engine_gives(link, tmp_path):
     home, environment = link
     # Flower lists every file of an app, and those of .venv take it several seconds for each run.
     shutil.copytree(ROOT, checkout := tmp_path / "checkout", ignore=shutil.ignore_patterns(".*"))
@@ -95,13 +82,15 @@ def test_the_readmes_two_runs_of_the_checkout_train_a_scorecard_and_mivfl(link, 
         assert set(read(run / "explanations.csv")["party"]) == {"party-1", "party-2"}
         assert "Verdict" in (run / "report.html").read_text()  # its templates are in the bundle
 
-    job, local = job_for(RunConfig()), tmp_path / "local"
-    tables = zip(job.state.present, demo_tables(2)[1], strict=True)
-    job.run(direct({p: simulated_party(p, table, local, FileOptions()) for p, table in tables}))
-    job.write(local)
-    same_output(local, runs["fast"], ("predictions", "explanations", "split", "overlaps"))
-    left, right = map(read_metrics, (local, runs["fast"]))
-    assert (left["round_trips"], left["bytes"]) == (right["round_trips"], right["bytes"])
+    tables = dict(zip(("party-1", "party-2"), demo_tables(2)[1], strict=True))
+    for method, run in runs.items():
+        job, local = job_for(RunConfig.read({"method": method})), tmp_path / method
+        job.run(direct({p: simulated_party(p, t, local, FileOptions()) for p, t in tables.items()}))
+        job.write(local)
+        same_output(local, run, ("predictions", "explanations", "split", "overlaps"))
+        for figure in ("round_trips", "bytes") if method == "fast" else ("round_trips",):
+            assert read_metrics(local)[figure] == read_metrics(run)[figure]
+        assert_same(load(run).explain(tables), load(local).explain(tables), exact=False)
 
 
 def test_an_existing_app_keeps_its_handler_and_its_mod(link):

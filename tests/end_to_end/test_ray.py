@@ -63,7 +63,7 @@ def cluster(tmp_path):
 
 @pytest.mark.flower
 def test_parties_and_tasks_get_their_shares_of_an_existing_cluster(cluster, tmp_path, command):
-    labels, parties = lenders().write(tmp_path)
+    labels, parties = lenders().write(tmp_path / 'it\'s a "data", set')
     assert command("train", *labels, *parties, "--rounds=2", "--out", tmp_path / "model")[0] == 0
     flags = [tmp_path / "model", *parties, "--toward=default", "--labels", labels[1]]
     assert command("explain", *flags, "--out", tmp_path / "local")[0] == 0
