@@ -41,7 +41,7 @@ def mask(values: NDArray[np.int64], party: str, pairs: Mapping[str, Key], *use: 
     All must name the same `use`, and no party may name it again for other values.
     """
     masked, purpose = values.astype(np.uint64), json.dumps(["mask", *use]).encode()
-    for other, pair in pairs.items():
+    for other, pair in pairs.items():  # `Key.derive` and `uniform` cost a live request more
         seed = hmac.digest(pair.secret, purpose, "sha256")
         chacha = sodium.randombytes_buf_deterministic(masked.nbytes, seed)
         stream = np.frombuffer(chacha, "<u8").reshape(masked.shape)

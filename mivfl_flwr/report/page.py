@@ -46,14 +46,15 @@ class Page:
 
     def write(self, results: Results, overlays: Overlays | None = None) -> None:
         metrics, lines, folder = results.metrics, results.predictions, self._folder
-        ranking, audit = (
-            reasons.ranked(self._columns, self._scored),
-            disclosure.read_audit(folder, metrics),
-        )
+        ranking = reasons.ranked(self._columns, self._scored)
+        audit = disclosure.read_audit(folder, metrics)
         stand_ins = reasons.stand_ins(results.overlaps)
         predicted, explained = (
             pd.concat(own, ignore_index=True) for own in zip(*self._samples, strict=True)
         )
+        heat = None
+        if len(explained):
+            heat = reasons.heat(predicted, explained, HEAT_ROWS, HEAT_COLUMNS)
         page = render(
             "page",
             metrics=metrics,
@@ -66,9 +67,7 @@ class Page:
             unranked=max(0, len(ranking) - MOST_COLUMNS),
             unnamed=_unnamed(results.columns, ranking, stand_ins),
             stand_ins=stand_ins,
-            heat=reasons.heat(predicted, explained, HEAT_ROWS, HEAT_COLUMNS)
-            if len(explained)
-            else None,
+            heat=heat,
             overlays=overlays,
             said=predictions.in_words(metrics, lines[lines["id"].isin(overlays)])
             if overlays
